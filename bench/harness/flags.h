@@ -1,0 +1,40 @@
+/* The command line that the benchmarks share. */
+#ifndef BENCH_FLAGS_H
+#define BENCH_FLAGS_H
+
+#include "harness/bench.h"
+
+typedef struct bench_datatype {
+    const char *name;
+    size_t size;
+    uint64_t finite_mask;
+} bench_datatype;
+
+typedef struct bench_flags {
+    const bench_datatype *datatype;
+    uint64_t buffer_size, heap_size, block_size;
+    uint64_t experiments, warmups, ranks;
+    const char *output_file; /* or NULL */
+    const char *heap_source; /* what asked for the heap size, or NULL */
+    bool buffer_asked, ranks_asked;
+    bool verbose, validate, baseline, threads, help;
+} bench_flags;
+
+/* A message for the user. */
+typedef struct bench_message {
+    char text[600];
+} bench_message;
+
+/* Fills in `message` and returns false. */
+bool bench_refuse(bench_message *message, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flags *flags,
+                       bench_message *why);
+void bench_print_help(const bench_spec *spec);
+
+/* BENCH_SIZE(1536) is "1.5 KiB". */
+const char *bench_size_text(char *buffer, size_t room, uint64_t bytes);
+#define BENCH_SIZE(bytes) bench_size_text((char[32]){0}, 32, bytes)
+
+#endif

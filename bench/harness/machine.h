@@ -1,0 +1,16 @@
+/* What the ranks run on: fitting the sizes to it, and describing it. */
+#ifndef BENCH_MACHINE_H
+#define BENCH_MACHINE_H
+
+#include "harness/flags.h"
+
+/* Shrinks the sizes that were not asked for, with a notice from rank 0, and refuses those that were
+ * and do not fit. Every rank comes to the same result. */
+bool bench_fit_sizes(const iris_context *ctx, bench_flags *flags, bench_message *why);
+
+void bench_print_machine(const iris_context *ctx, const bench_flags *flags, const char *name);
+
+/* Such as "cpu backend, AMD EPYC". */
+void bench_machine_caption(const iris_context *ctx, char *caption, size_t room);
+
+#endif

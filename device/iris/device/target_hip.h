@@ -1,0 +1,185 @@
+/* Private: the primitives under hipcc. Included by target.h. They use the compiler's builtins
+ * alone, which are the same from ROCm 5 to 7 where the runtime's headers are not. */
+#ifndef IRIS_DEVICE_TARGET_HIP_H
+#define IRIS_DEVICE_TARGET_HIP_H
+
+IRIS_FUNCTION uint32_t iris_thread_index_(void)
+{
+    return (__builtin_amdgcn_workitem_id_z() * __builtin_amdgcn_workgroup_size_y() +
+            __builtin_amdgcn_workitem_id_y()) *
+               __builtin_amdgcn_workgroup_size_x() +
+           __builtin_amdgcn_workitem_id_x();
+}
+
+IRIS_FUNCTION uint32_t iris_block_size_(void)
+{
+    return (uint32_t)__builtin_amdgcn_workgroup_size_x() * __builtin_amdgcn_workgroup_size_y() *
+           __builtin_amdgcn_workgroup_size_z();
+}
+
+IRIS_FUNCTION uint32_t iris_block_index_(void)
+{
+    return __builtin_amdgcn_workgroup_id_x();
+}
+
+IRIS_FUNCTION uint32_t iris_grid_size_(void)
+{
+    return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x();
+}
+
+IRIS_FUNCTION uint32_t iris_warp_size_(void)
+{
+#if __has_builtin(__builtin_amdgcn_wavefrontsize)
+    return __builtin_amdgcn_wavefrontsize();
+#elif defined(__AMDGCN_WAVEFRONT_SIZE)
+    return __AMDGCN_WAVEFRONT_SIZE;
+#else
+    return 64; /* the host pass, which never runs this */
+#endif
+}
+
+IRIS_FUNCTION void *iris_shared_memory_(void)
+{
+    extern __attribute__((shared)) iris_vec16 iris_shared_[];
+    return iris_shared_;
+}
+
+IRIS_FUNCTION void iris_group_sync_(iris_group group)
+{
+    if (group == IRIS_BLOCK) {
+        __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+        __builtin_amdgcn_s_barrier();
+        __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+    } else if (group == IRIS_WARP) {
+        __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+        __builtin_amdgcn_wave_barrier();
+        __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+    }
+}
+
+IRIS_FUNCTION void iris_stream32_(void *to, uint32_t value)
+{
+    __builtin_nontemporal_store(value, (iris_word32_ *)to);
+}
+
+IRIS_FUNCTION void iris_stream64_(void *to, uint64_t value)
+{
+    __builtin_nontemporal_store(value, (iris_word64_ *)to);
+}
+
+IRIS_FUNCTION void iris_stream128_(void *to, iris_vec16 value)
+{
+    typedef uint64_t pair __attribute__((vector_size(16), may_alias));
+    const pair both = {value.low, value.high};
+    __builtin_nontemporal_store(both, (pair *)to);
+}
+
+/* A release covers streaming stores like any others, so only the compiler needs holding back. */
+IRIS_FUNCTION void iris_stream_fence_(void)
+{
+    asm volatile("" ::: "memory");
+}
+
+/* Some compilers drop the wait for the cache write-back of a release (llvm-project#178316). So a
+ * release is a fence, an explicit wait, and then the access without release semantics. */
+IRIS_FUNCTION void iris_hip_release_(iris_order order, iris_scope scope)
+{
+    if (order == IRIS_RELAXED || order == IRIS_ACQUIRE)
+        return;
+    if (scope == IRIS_SCOPE_BLOCK) {
+        __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+        return;
+    }
+    if (scope == IRIS_SCOPE_DEVICE)
+        __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+    else
+        __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+#if defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || \
+    defined(__gfx950__)
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
+IRIS_FUNCTION int iris_hip_order_(iris_order order)
+{
+    if (order == IRIS_SEQ_CST)
+        return __ATOMIC_SEQ_CST;
+    return order == IRIS_ACQUIRE || order == IRIS_ACQ_REL ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED;
+}
+
+IRIS_FUNCTION int iris_hip_scope_(iris_scope scope)
+{
+    if (scope == IRIS_SCOPE_BLOCK)
+        return __HIP_MEMORY_SCOPE_WORKGROUP;
+    return scope == IRIS_SCOPE_DEVICE ? __HIP_MEMORY_SCOPE_AGENT : __HIP_MEMORY_SCOPE_SYSTEM;
+}
+
+/* Newer compilers assume local, coarse-grained memory unless they are told otherwise. */
+#if __has_cpp_attribute(clang::atomic)
+#define IRIS_ANY_MEMORY_ [[clang::atomic(remote_memory, fine_grained_memory)]]
+#else
+#define IRIS_ANY_MEMORY_
+#endif
+
+#define IRIS_HIP_RMW_(operation, type)                                        \
+    __hip_atomic_##operation((type *)to, (type)value, iris_hip_order_(order), \
+                             iris_hip_scope_(scope))
+
+#define IRIS_HIP_ATOMICS_(bits)                                                                  \
+    IRIS_FUNCTION uint##bits##_t iris_load##bits##_(const void *from, iris_order order,          \
+                                                    iris_scope scope)                            \
+    {                                                                                            \
+        return __hip_atomic_load((const iris_word##bits##_ *)from, iris_hip_order_(order),       \
+                                 iris_hip_scope_(scope));                                        \
+    }                                                                                            \
+    IRIS_FUNCTION void iris_store##bits##_(void *to, uint##bits##_t value, iris_order order,     \
+                                           iris_scope scope)                                     \
+    {                                                                                            \
+        iris_hip_release_(order, scope);                                                         \
+        __hip_atomic_store((iris_word##bits##_ *)to, value, iris_hip_order_(order),              \
+                           iris_hip_scope_(scope));                                              \
+    }                                                                                            \
+    IRIS_FUNCTION uint##bits##_t iris_cas##bits##_(                                              \
+        void *to, uint##bits##_t old, uint##bits##_t value, iris_order order, iris_scope scope)  \
+    {                                                                                            \
+        iris_hip_release_(order, scope);                                                         \
+        IRIS_ANY_MEMORY_                                                                         \
+        {                                                                                        \
+            __hip_atomic_compare_exchange_strong((iris_word##bits##_ *)to, &old, value,          \
+                                                 iris_hip_order_(order), iris_hip_order_(order), \
+                                                 iris_hip_scope_(scope));                        \
+        }                                                                                        \
+        return old;                                                                              \
+    }                                                                                            \
+    IRIS_FUNCTION uint##bits##_t iris_rmw##bits##_(                                              \
+        enum iris_rmw_ op, void *to, uint##bits##_t value, iris_order order, iris_scope scope)   \
+    {                                                                                            \
+        iris_hip_release_(order, scope);                                                         \
+        IRIS_ANY_MEMORY_                                                                         \
+        {                                                                                        \
+            switch (op) {                                                                        \
+            case IRIS_RMW_ADD_:                                                                  \
+                return IRIS_HIP_RMW_(fetch_add, iris_word##bits##_);                             \
+            case IRIS_RMW_AND_:                                                                  \
+                return IRIS_HIP_RMW_(fetch_and, iris_word##bits##_);                             \
+            case IRIS_RMW_OR_:                                                                   \
+                return IRIS_HIP_RMW_(fetch_or, iris_word##bits##_);                              \
+            case IRIS_RMW_XOR_:                                                                  \
+                return IRIS_HIP_RMW_(fetch_xor, iris_word##bits##_);                             \
+            case IRIS_RMW_XCHG_:                                                                 \
+                return IRIS_HIP_RMW_(exchange, iris_word##bits##_);                              \
+            case IRIS_RMW_MIN_:                                                                  \
+                return IRIS_HIP_RMW_(fetch_min, iris_word##bits##_);                             \
+            case IRIS_RMW_MAX_:                                                                  \
+                return IRIS_HIP_RMW_(fetch_max, iris_word##bits##_);                             \
+            case IRIS_RMW_SIGNED_MIN_:                                                           \
+                return (uint##bits##_t)IRIS_HIP_RMW_(fetch_min, int##bits##_t);                  \
+            default:                                                                             \
+                return (uint##bits##_t)IRIS_HIP_RMW_(fetch_max, int##bits##_t);                  \
+            }                                                                                    \
+        }                                                                                        \
+    }
+IRIS_HIP_ATOMICS_(32)
+IRIS_HIP_ATOMICS_(64)
+
+#endif

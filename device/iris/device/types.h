@@ -1,0 +1,98 @@
+/* The types that host code and kernels share. Their layout is the same on every target. */
+#ifndef IRIS_DEVICE_TYPES_H
+#define IRIS_DEVICE_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum iris_status {
+    IRIS_OK = 0,
+    IRIS_ERR_ARGUMENT = 1,    /* a bad argument, option or environment variable */
+    IRIS_ERR_MEMORY = 2,      /* the heap, the device or the host is full */
+    IRIS_ERR_MISMATCH = 3,    /* the ranks disagree on a collective call or a setting */
+    IRIS_ERR_TIMEOUT = 4,     /* a wait reached its deadline */
+    IRIS_ERR_PEER = 5,        /* a peer died or left */
+    IRIS_ERR_UNSUPPORTED = 6, /* this build or this machine cannot do it */
+    IRIS_ERR_SYSTEM = 7,      /* the operating system or a callback failed */
+    IRIS_ERR_DRIVER = 8       /* the GPU driver failed */
+} iris_status;
+
+/* Each kind of constant has its own range, so that one kind never passes for another. */
+typedef enum iris_order {
+    IRIS_RELAXED = 0x100,
+    IRIS_ACQUIRE = 0x101,
+    IRIS_RELEASE = 0x102,
+    IRIS_ACQ_REL = 0x103,
+    IRIS_SEQ_CST = 0x104
+} iris_order;
+
+/* Who an atomic is atomic and ordered for. Two ranks always need IRIS_SCOPE_SYSTEM. */
+typedef enum iris_scope {
+    IRIS_SCOPE_BLOCK = 0x200,
+    IRIS_SCOPE_DEVICE = 0x201,
+    IRIS_SCOPE_SYSTEM = 0x202
+} iris_scope;
+
+/* The threads that make a call together. All of them call it, with the same arguments. */
+typedef enum iris_group {
+    IRIS_THREAD = 0x300,
+    IRIS_WARP = 0x301,
+    IRIS_BLOCK = 0x302
+} iris_group;
+
+typedef struct iris_fp16 {
+    uint16_t bits;
+} iris_fp16;
+
+typedef struct iris_bf16 {
+    uint16_t bits;
+} iris_bf16;
+
+/* Sixteen bytes that move in one instruction. They may overlay data of any type. */
+typedef struct __attribute__((aligned(16), may_alias)) iris_vec16 {
+    uint64_t low, high;
+} iris_vec16;
+
+/* The most ranks whose heaps one rank maps, its own included. */
+#define IRIS_MAX_MAPPED 72
+
+/* A kernel's view of a context. Pass it by value; it is valid until iris_finalize(). */
+typedef struct iris_device {
+    /* Each peer's heap base less this rank's. Unused entries, and always the last, lead into a
+     * range that faults. It comes first because IRIS_VIEW_ finds the struct through it. */
+    int64_t deltas_[IRIS_MAX_MAPPED + 1];
+    int32_t rank;
+    int32_t num_ranks;
+    int32_t first_mapped_;
+    uint32_t flags_;
+    char *heap_;
+    uint64_t heap_size_;
+    struct iris_control_ *control_;
+    struct iris_watch_ *watch_;
+    uint64_t reserved_[9];
+} iris_device;
+
+/* Where a thread of a CPU kernel stands. The library fills it in. */
+typedef struct iris_lane_ {
+    uint32_t thread, block_size, block, grid_size, warp_size;
+    uint32_t polls;
+    void *shared;
+    /* Lets other lanes run: until the group has arrived or, for IRIS_THREAD, for one turn. */
+    void (*suspend)(void *owner, iris_group group);
+    void *owner;
+} iris_lane_;
+
+/* A kernel from IRIS_KERNEL in <iris/kernel.h>. */
+typedef struct iris_kernel {
+    uint32_t layout_; /* IRIS_KERNEL_LAYOUT_ of the headers that it was compiled with */
+    uint32_t args_size_;
+    const char *name_;
+    /* Runs one lane of each block from lane->block up to end_block. */
+    void (*run_on_cpu_)(const void *args, const iris_lane_ *lane, uint32_t end_block);
+    const void *cuda_image_;
+    const void *hip_image_;
+} iris_kernel;
+
+#define IRIS_KERNEL_LAYOUT_ 1
+
+#endif

@@ -1,0 +1,106 @@
+/* One kernel source for the CPU, CUDA and HIP backends.
+ *
+ *     typedef struct { iris_device dev; int *data; size_t count; int peer; } fill_args;
+ *
+ *     IRIS_KERNEL(fill, fill_args, args)
+ *     {
+ *         for (size_t i = iris_global_index(); i < args->count; i += iris_global_size())
+ *             iris_store(args->dev, &args->data[i], 1, args->peer);
+ *     }
+ *
+ * This defines `const iris_kernel fill` for iris_launch(); `args` points to a read-only copy of the
+ * launch's arguments. Write the kernel in what C and C++ share, keep its helpers (IRIS_FUNCTION) in
+ * the same translation unit, and put any host code of the file under `#if IRIS_TARGET_CPU`.
+ *
+ * A C compiler alone gives the CPU build. The iris-embed command adds the GPU builds. */
+#ifndef IRIS_KERNEL_H
+#define IRIS_KERNEL_H
+
+#include <iris/device.h>
+
+/* The block's shared memory: iris_grid.shared_bytes of it, aligned to 16 and not initialised. */
+IRIS_FUNCTION void *iris_shared_memory(void)
+{
+    return iris_shared_memory_();
+}
+
+#if IRIS_TARGET_CPU
+
+#ifndef IRIS_CUDA_IMAGE_
+#define IRIS_CUDA_IMAGE_ NULL
+#endif
+#ifndef IRIS_HIP_IMAGE_
+#define IRIS_HIP_IMAGE_ NULL
+#endif
+
+#ifdef __cplusplus
+#define IRIS_KERNEL_LINKAGE_ extern "C"
+#else
+#define IRIS_KERNEL_LINKAGE_ extern
+#endif
+
+/* FMA stays off, so that a kernel gives the same bits on every x86 machine. */
+#if defined(IRIS_STREAM_X86_) && !defined(__AVX2__)
+#define IRIS_WIDE_ __attribute__((target("avx2")))
+#define IRIS_HAS_WIDE_() __builtin_cpu_supports("avx2")
+#else
+#define IRIS_WIDE_
+#define IRIS_HAS_WIDE_() 0
+#endif
+
+/* With `alone` a constant, the compiler sees a block of one thread and vectorises strided loops. */
+#define IRIS_RUN_BLOCKS_(name, type, alone)                         \
+    iris_lane_ self = *lane;                                        \
+    if (alone) {                                                    \
+        self.thread = 0;                                            \
+        self.block_size = 1;                                        \
+    }                                                               \
+    for (uint32_t block = self.block; block < end_block; block++) { \
+        iris_become_lane_(&self, block);                            \
+        name##_body_((const type *)raw);                            \
+    }
+
+#define IRIS_KERNEL(name, type, args)                                                    \
+    IRIS_FUNCTION void name##_body_(const type *__restrict args);                        \
+    IRIS_WIDE_ static void name##_wide_(const void *raw, const iris_lane_ *lane,         \
+                                        uint32_t end_block)                              \
+    {                                                                                    \
+        IRIS_RUN_BLOCKS_(name, type, 1)                                                  \
+    }                                                                                    \
+    static void name##_run_(const void *raw, const iris_lane_ *lane, uint32_t end_block) \
+    {                                                                                    \
+        static const iris_lane_ host = IRIS_LONE_LANE_;                                  \
+        if (lane->block_size > 1) {                                                      \
+            IRIS_RUN_BLOCKS_(name, type, 0)                                              \
+        } else if (IRIS_HAS_WIDE_()) {                                                   \
+            name##_wide_(raw, lane, end_block);                                          \
+        } else {                                                                         \
+            IRIS_RUN_BLOCKS_(name, type, 1)                                              \
+        }                                                                                \
+        iris_become_lane_(&host, 0);                                                     \
+    }                                                                                    \
+    IRIS_KERNEL_LINKAGE_ const iris_kernel name;                                         \
+    const iris_kernel name = {IRIS_KERNEL_LAYOUT_, sizeof(type),     #name,              \
+                              name##_run_,         IRIS_CUDA_IMAGE_, IRIS_HIP_IMAGE_};   \
+    IRIS_FUNCTION void name##_body_(const type *__restrict args __attribute__((unused)))
+
+#else
+
+/* __grid_constant__ lets the kernel take the address of its arguments without copying them. */
+#if IRIS_TARGET_CUDA
+#define IRIS_GPU_ENTRY_(name, type) __global__ void name(const __grid_constant__ type copy)
+#else
+#define IRIS_GPU_ENTRY_(name, type) __attribute__((global)) void name(const type copy)
+#endif
+
+#define IRIS_KERNEL(name, type, args)                  \
+    IRIS_FUNCTION void name##_body_(const type *args); \
+    extern "C" IRIS_GPU_ENTRY_(name, type)             \
+    {                                                  \
+        name##_body_(&copy);                           \
+    }                                                  \
+    IRIS_FUNCTION void name##_body_(const type *args __attribute__((unused)))
+
+#endif
+
+#endif

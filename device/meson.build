@@ -1,0 +1,1 @@
+install_subdir('iris', install_dir: get_option('includedir'))

@@ -1,0 +1,224 @@
+#include "heap/heap.h"
+
+#include "lib/cpu/memfd.h"
+
+#include <iris/device/shared_state.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define LARGEST_HEAP ((uint64_t)1 << 56)
+#define FREES_PER_ROUND (IRIS_BULK_BYTES / sizeof(uint64_t))
+
+typedef struct request {
+    uint64_t bytes;
+    uint64_t frees; /* still to be announced, this round's included */
+} request;
+
+iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
+                             uint64_t size)
+{
+    pthread_mutex_init(&heap->lock, NULL);
+    if (size > LARGEST_HEAP)
+        return iris_fail(IRIS_ERR_MEMORY,
+                         "a heap of %s exceeds any address space; lower IRIS_HEAP_SIZE",
+                         IRIS_SIZE(size));
+    heap->size = iris_round_up(size, IRIS_BLOCK_ALIGNMENT);
+    heap->host_sharers = bootstrap->size;
+    IRIS_TRY(iris_allocator_init(&heap->allocator, heap->size));
+    IRIS_TRY(iris_reserve_addresses(IRIS_CONTROL_BYTES + heap->size, &heap->nowhere));
+    IRIS_TRY(iris_window_create(&heap->window, bootstrap, driver, IRIS_CONTROL_BYTES + heap->size));
+    heap->base = iris_heap_base_of(heap, bootstrap->rank);
+    return driver->backend->prepare(driver, &heap->window.own->segment, 0, IRIS_CONTROL_BYTES);
+}
+
+bool iris_heap_destroy(iris_heap *heap, bool peers_let_go)
+{
+    const bool released = iris_window_destroy(&heap->window, peers_let_go);
+    if (heap->nowhere)
+        munmap(heap->nowhere, IRIS_CONTROL_BYTES + heap->size);
+    iris_allocator_destroy(&heap->allocator);
+    free(heap->freed);
+    return released;
+}
+
+void iris_heap_describe(const iris_heap *heap, iris_device *device)
+{
+    const iris_window *window = &heap->window;
+    const char *own = window->own->segment.base;
+    for (int slot = 0; slot <= IRIS_MAX_MAPPED; slot++) {
+        const char *theirs = slot < window->size ? window->views[slot].base : heap->nowhere;
+        device->deltas_[slot] = (int64_t)((uintptr_t)theirs - (uintptr_t)own);
+    }
+    device->rank = window->rank;
+    device->num_ranks = window->size;
+    device->heap_ = heap->base;
+    device->heap_size_ = heap->size;
+    device->control_ = (iris_control_ *)(void *)window->own->segment.base;
+}
+
+size_t iris_heap_count_frees(iris_heap *heap)
+{
+    pthread_mutex_lock(&heap->lock);
+    const size_t count = heap->freed_count;
+    pthread_mutex_unlock(&heap->lock);
+    return count;
+}
+
+/* Room for one more block, and for freeing every block, so that iris_free() never allocates. */
+static iris_status reserve(iris_heap *heap)
+{
+    pthread_mutex_lock(&heap->lock);
+    iris_status status = iris_allocator_reserve(&heap->allocator);
+    if (status == IRIS_OK && heap->freed_capacity < heap->allocator.capacity) {
+        uint64_t *freed = realloc(heap->freed, heap->allocator.capacity * sizeof *freed);
+        if (freed) {
+            heap->freed = freed;
+            heap->freed_capacity = heap->allocator.capacity;
+        } else {
+            status = iris_fail_no_memory();
+        }
+    }
+    pthread_mutex_unlock(&heap->lock);
+    return status;
+}
+
+static size_t in_this_round(uint64_t frees)
+{
+    return frees < FREES_PER_ROUND ? frees : FREES_PER_ROUND;
+}
+
+static request request_of(const iris_meeting *meeting, int rank)
+{
+    request theirs;
+    memcpy(&theirs, iris_meeting_note(meeting, rank), sizeof theirs);
+    return theirs;
+}
+
+/* Counts the frees of the last round. Returns whether any rank has more. */
+static bool tally_frees(iris_heap *heap, const iris_meeting *meeting)
+{
+    bool more = false;
+    pthread_mutex_lock(&heap->lock);
+    for (int rank = 0; rank < meeting->size; rank++) {
+        const uint64_t frees = request_of(meeting, rank).frees;
+        const uint64_t *offsets = iris_meeting_inbox(meeting, rank);
+        const size_t count = in_this_round(frees);
+        more |= frees > count;
+        for (size_t i = count; i-- > 0;) {
+            iris_extent *block = iris_allocator_find(&heap->allocator, offsets[i]);
+            if (block && ++block->ranks_done == (uint32_t)meeting->size)
+                iris_allocator_release(&heap->allocator, block);
+        }
+        if (rank == meeting->rank && count) {
+            heap->freed_count -= count;
+            memmove(heap->freed, heap->freed + count, heap->freed_count * sizeof *heap->freed);
+        }
+    }
+    pthread_mutex_unlock(&heap->lock);
+    return more;
+}
+
+static iris_status announce(iris_heap *heap, iris_meeting *meeting, iris_status status,
+                            request mine)
+{
+    do {
+        const size_t count = in_this_round(mine.frees);
+        if (count && meeting->broken.status == IRIS_OK) {
+            pthread_mutex_lock(&heap->lock);
+            memcpy(iris_meeting_outbox(meeting), heap->freed, count * sizeof *heap->freed);
+            pthread_mutex_unlock(&heap->lock);
+        }
+        IRIS_TRY(iris_meet(meeting, IRIS_TOPIC_ALLOC, status, &mine, sizeof mine));
+        mine.frees -= count;
+    } while (tally_frees(heap, meeting));
+
+    for (int rank = 0; rank < meeting->size; rank++) {
+        const uint64_t theirs = request_of(meeting, rank).bytes;
+        if (theirs != mine.bytes)
+            return iris_fail(
+                IRIS_ERR_MISMATCH,
+                "rank %d asked for %s and rank %d for %s; every rank must ask for the same size",
+                meeting->rank, IRIS_SIZE(mine.bytes), rank, IRIS_SIZE(theirs));
+    }
+    return IRIS_OK;
+}
+
+static iris_status take(iris_heap *heap, size_t bytes, uint64_t *offset)
+{
+    pthread_mutex_lock(&heap->lock);
+    const iris_status status = iris_allocator_take(&heap->allocator, bytes, offset);
+    uint64_t partly_freed = 0;
+    for (size_t i = 0; status != IRIS_OK && i < heap->allocator.blocks.count; i++)
+        if (heap->allocator.blocks.items[i].ranks_done)
+            partly_freed += heap->allocator.blocks.items[i].size;
+    pthread_mutex_unlock(&heap->lock);
+    if (partly_freed)
+        iris_error_append("; %s more are freed by only some ranks", IRIS_SIZE(partly_freed));
+    if (status != IRIS_OK)
+        iris_error_append("; free blocks, or raise IRIS_HEAP_SIZE from %s", IRIS_SIZE(heap->size));
+    return status;
+}
+
+static iris_status back_and_zero(iris_heap *heap, iris_meeting *meeting, uint64_t offset,
+                                 size_t bytes)
+{
+    iris_driver *driver = heap->window.own->driver;
+    iris_segment *segment = &heap->window.own->segment;
+    const size_t start = IRIS_CONTROL_BYTES + offset;
+    const size_t size = iris_round_up(bytes, IRIS_BLOCK_ALIGNMENT);
+    /* Every rank looks at the free memory before any rank takes from it. */
+    if (driver->backend->can_back)
+        IRIS_TRY(iris_meet(meeting, IRIS_TOPIC_ALLOC,
+                           driver->backend->can_back(segment, start + size, heap->host_sharers),
+                           NULL, 0));
+    /* No rank returns, and so none writes, before all have zeroed. */
+    return iris_meet(meeting, IRIS_TOPIC_ALLOC,
+                     driver->backend->prepare(driver, segment, start, size), NULL, 0);
+}
+
+iris_status iris_heap_alloc(iris_heap *heap, iris_meeting *meeting, iris_status status,
+                            size_t frees, size_t bytes, void **out)
+{
+    if (status == IRIS_OK)
+        status = reserve(heap);
+    IRIS_TRY(announce(heap, meeting, status, (request){bytes, frees}));
+    if (bytes == 0) {
+        *out = NULL;
+        return IRIS_OK;
+    }
+    uint64_t offset;
+    IRIS_TRY(take(heap, bytes, &offset));
+    status = back_and_zero(heap, meeting, offset, bytes);
+    if (status == IRIS_OK) {
+        *out = heap->base + offset;
+        return IRIS_OK;
+    }
+    pthread_mutex_lock(&heap->lock);
+    iris_allocator_release(&heap->allocator, iris_allocator_find(&heap->allocator, offset));
+    pthread_mutex_unlock(&heap->lock);
+    return status;
+}
+
+iris_status iris_heap_free(iris_heap *heap, void *block)
+{
+    const uint64_t offset = (uintptr_t)block - (uintptr_t)heap->base;
+    if (offset >= heap->size)
+        return iris_fail(IRIS_ERR_ARGUMENT, "%p is not in this context's heap", block);
+    iris_status status = IRIS_OK;
+    pthread_mutex_lock(&heap->lock);
+    iris_extent *found = iris_allocator_find(&heap->allocator, offset);
+    if (!found || found->freed_here) {
+        status = iris_fail(IRIS_ERR_ARGUMENT, "%p is already freed, or was never allocated", block);
+    } else if (found->offset != offset) {
+        status = iris_fail(IRIS_ERR_ARGUMENT,
+                           "%p is %s into a block; pass the pointer that iris_alloc gave", block,
+                           IRIS_SIZE(offset - found->offset));
+    } else {
+        found->freed_here = true;
+        heap->freed[heap->freed_count++] = offset;
+    }
+    pthread_mutex_unlock(&heap->lock);
+    return status;
+}

@@ -1,0 +1,51 @@
+/* The symmetric heap: a window with the library's own area in front, and its allocator. */
+#ifndef IRIS_HEAP_HEAP_H
+#define IRIS_HEAP_HEAP_H
+
+#include "heap/allocator.h"
+#include "heap/meeting.h"
+#include "heap/window.h"
+
+/* In front of the user's heap, where an overrun does not reach it. */
+#define IRIS_CONTROL_BYTES ((size_t)2 << 20)
+
+/* All zero is a heap that holds nothing. */
+typedef struct iris_heap {
+    iris_window window;
+    char *base;
+    uint64_t size;
+    char *nowhere; /* addresses that fault, as many as the window has */
+    int host_sharers;
+
+    pthread_mutex_t lock; /* guards what follows; never held across a wait */
+    iris_allocator allocator;
+    uint64_t *freed; /* offsets that the peers have not been told of */
+    size_t freed_count, freed_capacity;
+} iris_heap;
+
+/* Local. iris_window_connect() completes it. */
+iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
+                             uint64_t size);
+
+/* See iris_window_destroy(). */
+bool iris_heap_destroy(iris_heap *heap, bool peers_let_go);
+
+/* Fills in the heap's part of a kernel's view, with the table of heap bases. */
+void iris_heap_describe(const iris_heap *heap, iris_device *device);
+
+static inline char *iris_heap_base_of(const iris_heap *heap, int rank)
+{
+    return heap->window.views[rank].base + IRIS_CONTROL_BYTES;
+}
+
+/* How many frees the next allocation can announce. The rank's work must complete after this call
+ * and before that one, since enqueued work may still use the blocks. */
+size_t iris_heap_count_frees(iris_heap *heap);
+
+/* Collective: agrees on `status`, reclaims what all ranks have freed, and allocates. */
+iris_status iris_heap_alloc(iris_heap *heap, iris_meeting *meeting, iris_status status,
+                            size_t frees, size_t bytes, void **out);
+
+iris_status iris_heap_free(iris_heap *heap, void *block);
+
+#endif

@@ -1,0 +1,244 @@
+#include "heap/meeting.h"
+
+#include "lib/sanitizer.h"
+
+#include <string.h>
+
+#define SHUT (1ULL << 63)
+#define RANKS_NAMED 8
+
+static const char *const topic_calls[] = {
+    [IRIS_TOPIC_BARRIER] = "iris_barrier",
+    [IRIS_TOPIC_ALLOC] = "iris_alloc",
+    [IRIS_TOPIC_BROADCAST] = "iris_host_broadcast",
+    [IRIS_TOPIC_ALL_GATHER] = "iris_host_all_gather",
+    [IRIS_TOPIC_FINALIZE] = "iris_finalize",
+};
+
+static iris_notice *notice_of(const iris_meeting *meeting, int rank)
+{
+    return &meeting->boards[rank]->notices[meeting->round % 2];
+}
+
+static uint64_t round_before(const iris_meeting *meeting)
+{
+    return meeting->round > 2 ? meeting->round - 2 : 0;
+}
+
+static bool has_arrived(const iris_meeting *meeting, int rank)
+{
+    return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_acquire) ==
+           meeting->round;
+}
+
+/* A rank arrives, and a peer shuts it out, by swapping the same word. Only one of them can win, so
+ * every rank learns the same outcome however close the call. */
+static bool swap_round(const iris_meeting *meeting, int rank, uint64_t value)
+{
+    uint_fast64_t expected = round_before(meeting);
+    return atomic_compare_exchange_strong(&notice_of(meeting, rank)->round, &expected, value) ||
+           expected == value;
+}
+
+static bool is_shut_out(const iris_meeting *meeting, int rank)
+{
+    return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_relaxed) == SHUT;
+}
+
+static int presence_of(const iris_meeting *meeting, int rank)
+{
+    return atomic_load(&meeting->boards[rank]->presence);
+}
+
+/* The absent rank that best explains a failure: a dead one before one that left. Or -1. */
+static int find_gone(const iris_meeting *meeting)
+{
+    int gone = -1;
+    for (int rank = 0; rank < meeting->size; rank++) {
+        const int presence = presence_of(meeting, rank);
+        if (presence != IRIS_PRESENT && !has_arrived(meeting, rank) &&
+            (gone < 0 || presence > presence_of(meeting, gone)))
+            gone = rank;
+    }
+    return gone;
+}
+
+static iris_status explain_break(const iris_meeting *meeting)
+{
+    const int gone = find_gone(meeting);
+    if (gone >= 0)
+        return iris_fail_gone(gone, presence_of(meeting, gone));
+    if (!has_arrived(meeting, meeting->rank))
+        return iris_fail(IRIS_ERR_TIMEOUT,
+                         "the other ranks had given up waiting for rank %d; raise IRIS_TIMEOUT if "
+                         "it may be this late",
+                         meeting->rank);
+
+    int missing = 0;
+    iris_error_set("gave up waiting for");
+    for (int rank = 0; rank < meeting->size; rank++)
+        if (!has_arrived(meeting, rank) && ++missing <= RANKS_NAMED)
+            iris_error_append("%s rank %d", missing > 1 ? "," : "", rank);
+    if (missing > RANKS_NAMED)
+        iris_error_append(" and %d more", missing - RANKS_NAMED);
+    iris_error_append(" (IRIS_TIMEOUT is %g s); every rank must make each collective call",
+                      meeting->patience.timeout);
+    return IRIS_ERR_TIMEOUT;
+}
+
+static iris_status break_meeting(iris_meeting *meeting)
+{
+    const iris_status status = explain_break(meeting);
+    iris_error_keep(&meeting->broken, status);
+    return status;
+}
+
+/* Whether the peer arrives. If not, it never will. */
+static bool await_peer(const iris_meeting *meeting, int peer, iris_wait *wait)
+{
+    while (!has_arrived(meeting, peer)) {
+        const bool in_time = iris_wait_more(wait);
+        if (!iris_wait_is_long(wait))
+            continue;
+        if (is_shut_out(meeting, peer))
+            return false;
+        const int hopeless = in_time ? find_gone(meeting) : peer;
+        if (hopeless >= 0 && swap_round(meeting, hopeless, SHUT))
+            return false;
+    }
+    return true;
+}
+
+static iris_status judge(const iris_meeting *meeting, enum iris_topic topic, iris_status status)
+{
+    for (int rank = 0; rank < meeting->size; rank++) {
+        const uint32_t theirs = notice_of(meeting, rank)->topic;
+        if (theirs != topic)
+            return iris_fail(IRIS_ERR_MISMATCH,
+                             "rank %d is in %s while rank %d is in %s; all ranks must make the "
+                             "same collective calls in the same order",
+                             rank,
+                             theirs <= IRIS_TOPIC_FINALIZE ? topic_calls[theirs] : "another call",
+                             meeting->rank, topic_calls[topic]);
+    }
+    for (int rank = 0; rank < meeting->size && status == IRIS_OK; rank++) {
+        status = (iris_status)notice_of(meeting, rank)->status;
+        if (status != IRIS_OK)
+            iris_error_set("on rank %d: %.*s", rank, IRIS_ERROR_BYTES - 1,
+                           (const char *)iris_meeting_inbox(meeting, rank));
+    }
+    return status;
+}
+
+iris_status iris_meet(iris_meeting *meeting, enum iris_topic topic, iris_status status,
+                      const void *note, size_t note_bytes)
+{
+    if (meeting->broken.status != IRIS_OK)
+        return iris_fail(meeting->broken.status, "an earlier collective call failed for good: %s",
+                         meeting->broken.text);
+    if (status != IRIS_OK)
+        memcpy(iris_meeting_outbox(meeting), iris_error_text(), IRIS_ERROR_BYTES);
+    meeting->round++;
+    iris_notice *mine = notice_of(meeting, meeting->rank);
+    mine->topic = topic;
+    mine->status = status;
+    if (note_bytes)
+        memcpy(mine->note, note, note_bytes);
+    iris_race_release(mine);
+    if (!swap_round(meeting, meeting->rank, meeting->round))
+        return break_meeting(meeting);
+
+    iris_wait wait = {.patience = meeting->patience};
+    for (int peer = 0; peer < meeting->size; peer++) {
+        if (peer == meeting->rank)
+            continue;
+        if (!await_peer(meeting, peer, &wait))
+            return break_meeting(meeting);
+        iris_race_acquire(notice_of(meeting, peer));
+    }
+    return judge(meeting, topic, status);
+}
+
+const void *iris_meeting_note(const iris_meeting *meeting, int rank)
+{
+    return notice_of(meeting, rank)->note;
+}
+
+void *iris_meeting_outbox(const iris_meeting *meeting)
+{
+    return meeting->boards[meeting->rank]->bulk[(meeting->round + 1) % 2];
+}
+
+const void *iris_meeting_inbox(const iris_meeting *meeting, int rank)
+{
+    return meeting->boards[rank]->bulk[meeting->round % 2];
+}
+
+typedef struct parcel_note {
+    uint64_t bytes;
+    int64_t root;
+} parcel_note;
+
+/* Posts one piece of `data`, if that is not NULL, and checks that all ranks mean the same. */
+static iris_status post_piece(iris_meeting *meeting, enum iris_topic topic, iris_status status,
+                              parcel_note note, const char *data, size_t piece)
+{
+    /* After a break, a slower rank may still be reading the outbox. */
+    if (status == IRIS_OK && data && meeting->broken.status == IRIS_OK)
+        memcpy(iris_meeting_outbox(meeting), data, piece);
+    IRIS_TRY(iris_meet(meeting, topic, status, &note, sizeof note));
+    for (int rank = 0; rank < meeting->size; rank++) {
+        parcel_note theirs;
+        memcpy(&theirs, iris_meeting_note(meeting, rank), sizeof theirs);
+        if (theirs.bytes != note.bytes)
+            return iris_fail(IRIS_ERR_MISMATCH, "rank %d passed %s and rank %d passed %s",
+                             meeting->rank, IRIS_SIZE(note.bytes), rank, IRIS_SIZE(theirs.bytes));
+        if (theirs.root != note.root)
+            return iris_fail(IRIS_ERR_MISMATCH, "rank %d passed root %d and rank %d passed root %d",
+                             meeting->rank, (int)note.root, rank, (int)theirs.root);
+    }
+    return IRIS_OK;
+}
+
+static size_t piece_at(size_t done, size_t bytes)
+{
+    return bytes - done < IRIS_BULK_BYTES ? bytes - done : IRIS_BULK_BYTES;
+}
+
+iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, void *buffer,
+                                   size_t bytes, int root)
+{
+    size_t done = 0;
+    do {
+        const size_t piece = piece_at(done, bytes);
+        char *at = buffer ? (char *)buffer + done : NULL;
+        IRIS_TRY(post_piece(meeting, IRIS_TOPIC_BROADCAST, status, (parcel_note){bytes, root},
+                            meeting->rank == root ? at : NULL, piece));
+        if (at && meeting->rank != root)
+            memcpy(at, iris_meeting_inbox(meeting, root), piece);
+        done += piece;
+    } while (done < bytes);
+    return IRIS_OK;
+}
+
+iris_status iris_meeting_all_gather(iris_meeting *meeting, iris_status status, void *all,
+                                    const void *mine, size_t bytes)
+{
+    size_t done = 0;
+    do {
+        const size_t piece = piece_at(done, bytes);
+        IRIS_TRY(post_piece(meeting, IRIS_TOPIC_ALL_GATHER, status, (parcel_note){bytes, 0},
+                            mine ? (const char *)mine + done : NULL, piece));
+        for (int rank = 0; all && rank < meeting->size; rank++)
+            memcpy((char *)all + (size_t)rank * bytes + done, iris_meeting_inbox(meeting, rank),
+                   piece);
+        done += piece;
+    } while (done < bytes);
+    return IRIS_OK;
+}
+
+void iris_board_mark(iris_board *board, enum iris_presence presence)
+{
+    int expected = IRIS_PRESENT;
+    atomic_compare_exchange_strong(&board->presence, &expected, (int)presence);
+}

@@ -1,0 +1,78 @@
+/* How the hosts of ranks meet after start-up: through boards in shared memory. Every collective
+ * host call is one or more rounds, and a round ends the same way on every rank. */
+#ifndef IRIS_HEAP_MEETING_H
+#define IRIS_HEAP_MEETING_H
+
+#include "lib/error.h"
+#include "lib/wait.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define IRIS_NOTE_BYTES 48
+#define IRIS_BULK_BYTES 32768
+
+enum iris_topic {
+    IRIS_TOPIC_BARRIER,
+    IRIS_TOPIC_ALLOC,
+    IRIS_TOPIC_BROADCAST,
+    IRIS_TOPIC_ALL_GATHER,
+    IRIS_TOPIC_FINALIZE
+};
+
+enum iris_presence {
+    IRIS_PRESENT,
+    IRIS_LEFT, /* it has unmapped its peers and takes no more part */
+    IRIS_DIED
+};
+
+/* The note travels in the cache line of its flag. Neighbouring lines are fetched in pairs. */
+typedef struct iris_notice {
+    _Alignas(128) atomic_uint_fast64_t round;
+    uint32_t topic, status;
+    unsigned char note[IRIS_NOTE_BYTES];
+} iris_notice;
+
+/* One rank's board. All zero is a fresh one. Rounds use the two halves in turn: a rank can be at
+ * most one round ahead of the slowest. */
+typedef struct iris_board {
+    iris_notice notices[2];
+    _Alignas(128) atomic_int presence;
+    atomic_bool watched; /* `life` is held: see watchdog.h */
+    pthread_mutex_t life;
+    _Alignas(128) unsigned char bulk[2][IRIS_BULK_BYTES];
+} iris_board;
+
+typedef struct iris_meeting {
+    int rank, size;
+    iris_board **boards; /* by rank */
+    iris_patience patience;
+    uint64_t round;
+    iris_first_error broken; /* set for good once a rank has missed a round */
+} iris_meeting;
+
+/* One round. It fails on all ranks if any passes a failure, with that rank's text, or if their
+ * topics differ; the meeting then goes on. A timeout or a missing rank breaks it for good. */
+iris_status iris_meet(iris_meeting *meeting, enum iris_topic topic, iris_status status,
+                      const void *note, size_t note_bytes);
+
+/* A rank's note of the last round, valid until this rank's next. */
+const void *iris_meeting_note(const iris_meeting *meeting, int rank);
+
+/* Room for larger data: write this rank's before a round, and read any rank's after it. */
+void *iris_meeting_outbox(const iris_meeting *meeting);
+const void *iris_meeting_inbox(const iris_meeting *meeting, int rank);
+
+iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, void *buffer,
+                                   size_t bytes, int root);
+iris_status iris_meeting_all_gather(iris_meeting *meeting, iris_status status, void *all,
+                                    const void *mine, size_t bytes);
+
+#define iris_fail_gone(rank, presence)                                              \
+    iris_fail(IRIS_ERR_PEER, "rank %d has %s; its own output should say why", rank, \
+              (presence) == IRIS_DIED ? "died" : "left")
+
+/* Records that a rank is gone, unless that is already known. */
+void iris_board_mark(iris_board *board, enum iris_presence presence);
+
+#endif

@@ -1,0 +1,88 @@
+#include "heap/watchdog.h"
+
+#include "lib/thread.h"
+
+#include <errno.h>
+
+#define PERIOD_SECONDS 0.1
+
+iris_status iris_watchdog_prepare(iris_board *board)
+{
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    const int code = pthread_mutex_init(&board->life, &kind);
+    pthread_mutexattr_destroy(&kind);
+    return code == 0 ? IRIS_OK : iris_fail_errno(code, "creating a robust mutex");
+}
+
+static void check_peer(iris_board *board)
+{
+    if (atomic_load(&board->presence) != IRIS_PRESENT || !atomic_load(&board->watched))
+        return;
+    const int code = pthread_mutex_trylock(&board->life);
+    if (code == EOWNERDEAD)
+        iris_board_mark(board, IRIS_DIED);
+    if (code == EOWNERDEAD || code == 0)
+        pthread_mutex_unlock(&board->life);
+}
+
+static void *watchdog_main(void *argument)
+{
+    iris_watchdog *watchdog = argument;
+    const iris_meeting *meeting = watchdog->meeting;
+    iris_board *own = meeting->boards[meeting->rank];
+    pthread_mutex_lock(&own->life);
+    atomic_store(&own->watched, true);
+
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->running = true;
+    pthread_cond_signal(&watchdog->changed);
+    while (!watchdog->stopping) {
+        for (int peer = 0; peer < meeting->size; peer++)
+            if (peer != meeting->rank)
+                check_peer(meeting->boards[peer]);
+        iris_condition_wait(&watchdog->changed, &watchdog->lock, iris_now() + PERIOD_SECONDS);
+    }
+    pthread_mutex_unlock(&watchdog->lock);
+    pthread_mutex_unlock(&own->life);
+    return NULL;
+}
+
+static void destroy_locks(iris_watchdog *watchdog)
+{
+    pthread_cond_destroy(&watchdog->changed);
+    pthread_mutex_destroy(&watchdog->lock);
+}
+
+iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting)
+{
+    watchdog->meeting = meeting;
+    pthread_mutex_init(&watchdog->lock, NULL);
+    iris_condition_init(&watchdog->changed);
+    const iris_status status =
+        iris_thread_start("iris-watchdog", NULL, watchdog_main, watchdog, &watchdog->thread);
+    if (status != IRIS_OK) {
+        destroy_locks(watchdog);
+        return status;
+    }
+    pthread_mutex_lock(&watchdog->lock);
+    while (!watchdog->running)
+        pthread_cond_wait(&watchdog->changed, &watchdog->lock);
+    pthread_mutex_unlock(&watchdog->lock);
+    return IRIS_OK;
+}
+
+void iris_watchdog_stop(iris_watchdog *watchdog)
+{
+    if (!watchdog->running)
+        return;
+    pthread_mutex_lock(&watchdog->lock);
+    watchdog->stopping = true;
+    pthread_cond_signal(&watchdog->changed);
+    pthread_mutex_unlock(&watchdog->lock);
+    pthread_join(watchdog->thread, NULL);
+    destroy_locks(watchdog);
+    watchdog->running = false;
+}

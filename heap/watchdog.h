@@ -1,0 +1,25 @@
+/* A thread that notices dead peers. It holds a robust mutex on its rank's board for as long as it
+ * lives, and tries the peers' ten times a second. The kernel marks that mutex when a process dies,
+ * whatever its PID namespace and whichever children it forked. */
+#ifndef IRIS_HEAP_WATCHDOG_H
+#define IRIS_HEAP_WATCHDOG_H
+
+#include "heap/meeting.h"
+
+/* All zero is one that is not running. */
+typedef struct iris_watchdog {
+    const iris_meeting *meeting;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool running, stopping;
+} iris_watchdog;
+
+/* Prepares a board's mutex, before any peer can see it. */
+iris_status iris_watchdog_prepare(iris_board *board);
+
+/* Returns once the rank's death would be noticed. */
+iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting);
+void iris_watchdog_stop(iris_watchdog *watchdog);
+
+#endif

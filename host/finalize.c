@@ -1,0 +1,85 @@
+/* The end of a context: complete the work, meet, unmap the peers, wait for them to unmap, free. */
+#include "host/context.h"
+
+#include <stdlib.h>
+
+/* How long peers get to notice that this rank is leaving unannounced. */
+#define LEAVING_GRACE 2.0
+
+void iris_context_release(iris_context *ctx, bool peers_let_go)
+{
+    iris_watchdog_stop(&ctx->watchdog);
+    if (!iris_heap_destroy(&ctx->heap, peers_let_go))
+        iris_log(
+            &ctx->logger, IRIS_LOG_WARN,
+            "a peer may still map this rank's heap, so it stays allocated until the process ends");
+    iris_window_destroy(&ctx->boards, true);
+    if (ctx->watch)
+        ctx->driver->backend->release_pinned(ctx->driver, ctx->watch);
+    iris_driver_release(ctx->driver);
+    free(ctx->meeting.boards);
+    free(ctx->members);
+    free(ctx);
+}
+
+static bool await_unmapping(const iris_context *ctx, double timeout)
+{
+    iris_wait wait = {.patience = {timeout, true}};
+    for (int peer = 0; peer < ctx->size; peer++)
+        while (!ctx->heap.window.views[peer].in_process &&
+               atomic_load(&ctx->meeting.boards[peer]->presence) == IRIS_PRESENT)
+            if (!iris_wait_more(&wait))
+                return false;
+    return true;
+}
+
+static void leave(iris_context *ctx, bool announced)
+{
+    iris_destroy_streams_and_events(ctx);
+    iris_window_close_imports(&ctx->heap.window);
+    iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
+    const bool outlives_owner = ctx->heap.window.own->segment.fd >= 0;
+    iris_context_release(
+        ctx,
+        outlives_owner || await_unmapping(ctx, announced ? ctx->settings.timeout : LEAVING_GRACE));
+}
+
+/* Freeing memory under a kernel that still runs would crash the process. */
+static void leave_everything_in_place(iris_context *ctx)
+{
+    iris_log(&ctx->logger, IRIS_LOG_WARN,
+             "a kernel is still running, so the context's memory stays allocated until the process "
+             "ends");
+    iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
+    iris_watchdog_stop(&ctx->watchdog);
+}
+
+void iris_context_abandon(iris_context *ctx)
+{
+    if (iris_drain(ctx) == IRIS_ERR_TIMEOUT)
+        leave_everything_in_place(ctx);
+    else
+        leave(ctx, false);
+}
+
+iris_status iris_finalize(iris_context *ctx)
+{
+    if (!ctx)
+        return IRIS_OK;
+    if (ctx->owned_by_launcher)
+        return iris_report(
+            ctx, __func__,
+            iris_fail(IRIS_ERR_ARGUMENT, "iris_run finalises this context itself; just return"));
+
+    const iris_status drained = iris_drain(ctx);
+    const iris_status status =
+        iris_meet(&ctx->meeting, IRIS_TOPIC_FINALIZE,
+                  drained == IRIS_OK ? iris_take_fault(ctx) : drained, NULL, 0);
+    iris_first_error outcome = {0};
+    iris_error_keep(&outcome, iris_report(ctx, __func__, status));
+    if (drained == IRIS_ERR_TIMEOUT)
+        leave_everything_in_place(ctx);
+    else
+        leave(ctx, status == IRIS_OK);
+    return iris_error_restore(&outcome);
+}

@@ -1,0 +1,262 @@
+/* Start-up. Each step does its local work and then agrees with the other ranks on the outcome, so
+ * that all ranks make the same all-gathers whatever fails. */
+#include "host/context.h"
+#include "host/options.h"
+#include "host/placement.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LARGEST_JOB (1 << 20)
+
+typedef struct start_up {
+    iris_context *ctx;
+    iris_bootstrap bootstrap;
+    iris_topology *topology;
+    iris_placement placement;
+} start_up;
+
+static bool is_on_cpu(const iris_context *ctx)
+{
+    return ctx->driver->backend == &iris_cpu_backend;
+}
+
+static iris_status check_hosts(const iris_bootstrap *bootstrap)
+{
+    const iris_identity *all = bootstrap->identities;
+    for (int rank = 1; rank < bootstrap->size; rank++)
+        if (!iris_same_host(&all[0], &all[rank]))
+            return iris_fail(IRIS_ERR_UNSUPPORTED,
+                             "rank 0 (on %s) and rank %d (on %s) are on different hosts or in "
+                             "different network namespaces; a context spans one host, so split the "
+                             "communicator by host, or give containers --network=host",
+                             all[0].host_name, rank, all[rank].host_name);
+    if (bootstrap->size > IRIS_MAX_MAPPED)
+        return iris_fail(IRIS_ERR_UNSUPPORTED,
+                         "%d ranks are more than the %d that can map each other", bootstrap->size,
+                         IRIS_MAX_MAPPED);
+    return IRIS_OK;
+}
+
+static iris_status survey(start_up *start, iris_application *application)
+{
+    iris_context *ctx = start->ctx;
+    if (ctx->rank == 0)
+        iris_settings_warn_unknown(&ctx->logger);
+    IRIS_TRY(iris_driver_load(ctx->settings.backend, &ctx->logger, &ctx->driver));
+    IRIS_TRY(iris_topology_load(ctx->driver->device_count > 1, &start->topology));
+    return iris_apply(ctx->driver, &ctx->settings, start->topology, application);
+}
+
+static iris_status check_agreement(const iris_application *all, int count)
+{
+    for (int rank = 1; rank < count; rank++) {
+        if (strcmp(all[rank].backend, all[0].backend) != 0)
+            return iris_fail(IRIS_ERR_MISMATCH,
+                             "rank 0 has the %s backend and rank %d has %s; set one IRIS_BACKEND "
+                             "on all to learn why",
+                             all[0].backend, rank, all[rank].backend);
+        if (all[rank].heap_size != all[0].heap_size)
+            return iris_fail(IRIS_ERR_MISMATCH,
+                             "rank 0 wants a heap of %s and rank %d one of %s; give all ranks the "
+                             "same IRIS_HEAP_SIZE",
+                             IRIS_SIZE(all[0].heap_size), rank, IRIS_SIZE(all[rank].heap_size));
+    }
+    return IRIS_OK;
+}
+
+static iris_status choose_place(start_up *start)
+{
+    iris_context *ctx = start->ctx;
+    iris_application mine, *all;
+    IRIS_TRY(iris_bootstrap_gather(&start->bootstrap, survey(start, &mine), &mine, sizeof mine,
+                                   (void **)&all));
+    const iris_status status = check_agreement(all, ctx->size);
+    if (status == IRIS_OK) {
+        iris_place(all, ctx->size, ctx->rank, &ctx->settings, start->topology, &start->placement);
+        ctx->driver->patience =
+            (iris_patience){ctx->settings.timeout, iris_is_crowded(all, ctx->size, ctx->rank)};
+    }
+    free(all);
+    return status;
+}
+
+static iris_status open_device(start_up *start, iris_member *member)
+{
+    iris_context *ctx = start->ctx;
+    iris_driver *driver = ctx->driver;
+    memset(member, 0, sizeof *member);
+    IRIS_TRY(driver->backend->open(driver, &start->placement));
+    member->device = driver->devices[driver->device];
+    memcpy(member->host, start->bootstrap.identities[ctx->rank].host_name, sizeof member->host);
+    member->gpu = is_on_cpu(ctx) ? -1 : driver->device;
+    cpu_set_t near = start->placement.cpus;
+    if (!is_on_cpu(ctx))
+        iris_topology_near_pci(start->topology, member->device.pci, &near);
+    member->numa_node = iris_topology_numa_node(start->topology, &near);
+    return driver->backend->free_memory(driver, &member->free_memory);
+}
+
+static iris_status check_links(const iris_context *ctx)
+{
+    const bool need_atomics = ctx->settings.peer_atomics == IRIS_ATOMICS_REQUIRED;
+    const char *own_id = ctx->members[ctx->rank].device.id;
+    int hidden = -1;
+    for (int peer = 0; peer < ctx->size; peer++) {
+        const char *id = ctx->members[peer].device.id;
+        iris_link link;
+        IRIS_TRY(ctx->driver->backend->link(ctx->driver, ctx->driver->device, id, &link));
+        if (link.access == IRIS_LINK_NO)
+            return iris_fail(IRIS_ERR_UNSUPPORTED,
+                             "rank %d (%s) cannot reach the memory of rank %d (%s); %s", ctx->rank,
+                             own_id, peer, id, link.cure);
+        if (link.atomics == IRIS_LINK_NO && need_atomics)
+            return iris_fail(IRIS_ERR_UNSUPPORTED,
+                             "the link from rank %d (%s) to rank %d (%s) has no atomics, as is "
+                             "usual on PCIe; if the program needs no read-modify-write between "
+                             "GPUs, set IRIS_PEER_ATOMICS=optional",
+                             ctx->rank, own_id, peer, id);
+        if (link.atomics == IRIS_LINK_UNKNOWN)
+            hidden = peer;
+    }
+    if (hidden >= 0 && need_atomics)
+        iris_log(&ctx->logger, IRIS_LOG_WARN,
+                 "this process cannot see the GPU of rank %d, so atomics to it are unchecked; show "
+                 "every rank all GPUs, or set IRIS_PEER_ATOMICS=optional",
+                 hidden);
+    return IRIS_OK;
+}
+
+static iris_status create_board(start_up *start)
+{
+    iris_context *ctx = start->ctx;
+    iris_driver *host;
+    IRIS_TRY(iris_driver_load(IRIS_BACKEND_CPU, &ctx->logger, &host));
+    const iris_status status =
+        iris_window_create(&ctx->boards, &start->bootstrap, host, sizeof(iris_board));
+    iris_driver_release(host);
+    IRIS_TRY(status);
+    iris_segment *segment = &ctx->boards.own->segment;
+    IRIS_TRY(iris_cpu_backend.prepare(NULL, segment, 0, sizeof(iris_board)));
+    return iris_watchdog_prepare((iris_board *)(void *)segment->base);
+}
+
+static iris_status create_watch(iris_context *ctx)
+{
+    void *host, *device;
+    IRIS_TRY(
+        ctx->driver->backend->allocate_pinned(ctx->driver, sizeof *ctx->watch, &host, &device));
+    ctx->watch = host;
+    ctx->device.watch_ = device;
+    return IRIS_OK;
+}
+
+static iris_status create_memory(start_up *start)
+{
+    iris_context *ctx = start->ctx;
+    IRIS_TRY(check_links(ctx));
+    IRIS_TRY(create_watch(ctx));
+    IRIS_TRY(create_board(start));
+    IRIS_TRY(iris_heap_create(&ctx->heap, &start->bootstrap, ctx->driver, ctx->settings.heap_size));
+    if (is_on_cpu(ctx))
+        iris_topology_place(start->topology, &start->placement.cpus, ctx->heap.base,
+                            ctx->heap.size);
+    return IRIS_OK;
+}
+
+static iris_status begin_meeting(iris_context *ctx)
+{
+    iris_board **boards = calloc((size_t)ctx->size, sizeof(iris_board *));
+    if (!boards)
+        return iris_fail_no_memory();
+    for (int rank = 0; rank < ctx->size; rank++)
+        boards[rank] = (iris_board *)(void *)ctx->boards.views[rank].base;
+    ctx->meeting = (iris_meeting){ctx->rank, ctx->size, boards, .patience = ctx->driver->patience};
+    iris_heap_describe(&ctx->heap, &ctx->device);
+    return iris_watchdog_start(&ctx->watchdog, &ctx->meeting);
+}
+
+static iris_status run_steps(start_up *start, iris_status status)
+{
+    iris_context *ctx = start->ctx;
+    iris_bootstrap *bootstrap = &start->bootstrap;
+    iris_member member;
+    IRIS_TRY(iris_bootstrap_agree(bootstrap, status));
+    IRIS_TRY(check_hosts(bootstrap));
+    IRIS_TRY(choose_place(start));
+    IRIS_TRY(iris_bootstrap_gather(bootstrap, open_device(start, &member), &member, sizeof member,
+                                   (void **)&ctx->members));
+    IRIS_TRY(iris_window_connect(&ctx->boards, bootstrap, create_memory(start)));
+    IRIS_TRY(iris_window_connect(&ctx->heap.window, bootstrap, IRIS_OK));
+    IRIS_TRY(iris_bootstrap_agree(bootstrap, begin_meeting(ctx)));
+    iris_log(&ctx->logger, IRIS_LOG_INFO,
+             "%s backend on %s (%s, %d processors, NUMA node %d), heap of %s",
+             ctx->driver->backend->name, member.device.name, member.device.id,
+             member.device.processors, member.numa_node, IRIS_SIZE(ctx->heap.size));
+    for (int peer = 0; peer < ctx->size; peer++)
+        iris_log(&ctx->logger, IRIS_LOG_DEBUG, "the heap of rank %d is at %p", peer,
+                 (void *)iris_heap_base_of(&ctx->heap, peer));
+    return IRIS_OK;
+}
+
+/* Every rank unmaps its peers before any frees its heap. */
+static iris_status unwind(start_up *start, iris_status status)
+{
+    iris_first_error cause = {0};
+    iris_error_keep(&cause, status);
+    if (start->ctx)
+        iris_window_close_imports(&start->ctx->heap.window);
+    const bool all_unmapped = iris_bootstrap_agree(&start->bootstrap, IRIS_OK) == IRIS_OK;
+    if (start->ctx)
+        iris_context_release(start->ctx, all_unmapped);
+    return iris_error_restore(&cause);
+}
+
+static iris_status start_context(start_up *start, const iris_options *options, iris_logger *logger,
+                                 iris_context **out)
+{
+    iris_settings settings;
+    iris_first_error local = {0};
+    iris_error_keep(&local, iris_options_resolve(options, &settings));
+    if (!out)
+        iris_error_keep(&local, iris_fail(IRIS_ERR_ARGUMENT, "out is NULL"));
+    logger->level = settings.log;
+    start->bootstrap.timeout = settings.timeout;
+    IRIS_TRY(iris_bootstrap_start(&start->bootstrap));
+
+    iris_context *ctx = start->ctx = calloc(1, sizeof *ctx);
+    if (!ctx)
+        return unwind(start, iris_bootstrap_agree(&start->bootstrap, iris_fail_no_memory()));
+    ctx->rank = start->bootstrap.rank;
+    ctx->size = start->bootstrap.size;
+    ctx->settings = settings;
+    ctx->logger = *logger;
+    const iris_status status = run_steps(start, iris_error_restore(&local));
+    if (status != IRIS_OK || !out)
+        return unwind(start, status);
+    *out = ctx;
+    return IRIS_OK;
+}
+
+iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_gather, void *user,
+                      const iris_options *options, iris_context **out)
+{
+    if (rank < 0 || rank >= num_ranks || num_ranks > LARGEST_JOB)
+        return iris_report(NULL, __func__,
+                           iris_fail(IRIS_ERR_ARGUMENT,
+                                     "there is no rank %d of %d; with MPI, call MPI_Init first and "
+                                     "pass an intra-communicator",
+                                     rank, num_ranks));
+    if (!all_gather && num_ranks > 1)
+        return iris_report(
+            NULL, __func__,
+            iris_fail(IRIS_ERR_ARGUMENT, "all_gather is NULL, with %d ranks", num_ranks));
+
+    iris_logger logger = {IRIS_LOG_WARN, rank};
+    start_up start = {.bootstrap = {rank, num_ranks, all_gather, user}};
+    const iris_status status = start_context(&start, options, &logger, out);
+    iris_topology_free(start.topology);
+    iris_bootstrap_end(&start.bootstrap);
+    return status == IRIS_OK ? IRIS_OK : iris_report_failure(&logger, __func__, status);
+}

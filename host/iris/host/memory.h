@@ -1,0 +1,35 @@
+/* The symmetric heap, and moving bytes from the host. On a GPU backend the heap is device memory:
+ * host code reaches it, its own rank's too, only through these calls. */
+#ifndef IRIS_HOST_MEMORY_H
+#define IRIS_HOST_MEMORY_H
+
+#include <iris/host/stream.h>
+
+/* Collective. A zeroed block at the same offset in every heap, aligned to 256 bytes, which every
+ * peer may write at once. Zero bytes give NULL. If the ranks ask for different sizes, or memory is
+ * short, all get an error and the context stays usable. After an iris_free(), it first completes
+ * the rank's earlier work. */
+IRIS_API iris_status iris_alloc(iris_context *ctx, size_t bytes, void **out);
+
+/* Says that this rank has no more use for a block, in any heap, beyond work already enqueued. It
+ * never waits for peers or devices, so any thread may call it at any time. The block is reused once
+ * every rank has freed it. NULL is accepted. */
+IRIS_API iris_status iris_free(iris_context *ctx, void *block);
+
+/* Copy between `local`, any host or device memory, and the peer's copy of `remote`, an address in
+ * this rank's heap. The two ranges must not overlap. */
+IRIS_API iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_t bytes,
+                                int peer, iris_stream stream);
+IRIS_API iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes,
+                               int peer, iris_stream stream);
+
+/* Sets the bytes of the peer's copy of `remote`, with the device's own memset. */
+IRIS_API iris_status iris_memset(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
+                                 iris_stream stream);
+
+/* Fills `bases`, which has room for `count` >= iris_num_ranks() entries, with the address of each
+ * rank's heap as this rank sees it. For kernels in other languages: the peer's copy of `ptr` is at
+ * ptr - bases[rank] + bases[peer]. */
+IRIS_API iris_status iris_get_heap_bases(const iris_context *ctx, uint64_t *bases, size_t count);
+
+#endif

@@ -1,0 +1,36 @@
+/* Streams and events.
+ *
+ * With a stream, a call enqueues its work and returns; its buffers must stay valid until the work
+ * is done. With NULL, the work follows the default stream's and is complete on return. */
+#ifndef IRIS_HOST_STREAM_H
+#define IRIS_HOST_STREAM_H
+
+#include <iris/host/context.h>
+
+/* A cudaStream_t or hipStream_t of the context's GPU, or a stream from iris_stream_create(). */
+typedef void *iris_stream;
+
+typedef struct iris_event iris_event;
+
+/* A stream for the context's backend. It does not wait for the default stream. */
+IRIS_API iris_status iris_stream_create(iris_context *ctx, iris_stream *out);
+
+/* Completes the work of a stream from iris_stream_create(), then destroys it. NULL is accepted. */
+IRIS_API iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream);
+
+/* Waits for the stream's work, and reports what its kernels ran into. */
+IRIS_API iris_status iris_stream_sync(iris_context *ctx, iris_stream stream);
+
+IRIS_API iris_status iris_event_create(iris_context *ctx, iris_event **out);
+
+/* NULL is accepted. The event must not be waiting in a stream. */
+IRIS_API iris_status iris_event_destroy(iris_context *ctx, iris_event *event);
+
+/* The event takes the device's time when the stream reaches it. */
+IRIS_API iris_status iris_event_record(iris_context *ctx, iris_event *event, iris_stream stream);
+
+/* Waits for two recorded events and gives the seconds between them. */
+IRIS_API iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
+                                        double *seconds);
+
+#endif

@@ -1,0 +1,111 @@
+/* Allocating, and moving bytes from the host. */
+#include "host/context.h"
+
+static iris_status allocate(iris_context *ctx, size_t bytes, void **out)
+{
+    IRIS_NEED(ctx);
+    const size_t frees = iris_heap_count_frees(&ctx->heap);
+    iris_status status;
+    if (!out)
+        status = iris_fail(IRIS_ERR_ARGUMENT, "out is NULL");
+    else
+        status = frees ? iris_complete_work(ctx) : iris_take_fault(ctx);
+    return iris_heap_alloc(&ctx->heap, &ctx->meeting, status, status == IRIS_OK ? frees : 0, bytes,
+                           out);
+}
+
+iris_status iris_alloc(iris_context *ctx, size_t bytes, void **out)
+{
+    return iris_report(ctx, __func__, allocate(ctx, bytes, out));
+}
+
+static iris_status release(iris_context *ctx, void *block)
+{
+    if (!block)
+        return IRIS_OK;
+    IRIS_NEED(ctx);
+    return iris_heap_free(&ctx->heap, block);
+}
+
+iris_status iris_free(iris_context *ctx, void *block)
+{
+    return iris_report(ctx, __func__, release(ctx, block));
+}
+
+iris_status iris_check_symmetric(const iris_context *ctx, const char *what, const void *pointer,
+                                 size_t bytes)
+{
+    const uint64_t offset = (uintptr_t)pointer - (uintptr_t)ctx->heap.base;
+    if (offset >= ctx->heap.size)
+        return iris_fail(IRIS_ERR_ARGUMENT,
+                         "%s (%p) is not in this rank's heap; it must come from iris_alloc", what,
+                         pointer);
+    if (bytes > ctx->heap.size - offset)
+        return iris_fail(IRIS_ERR_ARGUMENT,
+                         "%s at %s (%p) run past the end of the heap, which is %s away",
+                         IRIS_SIZE(bytes), what, pointer, IRIS_SIZE(ctx->heap.size - offset));
+    return IRIS_OK;
+}
+
+iris_status iris_check_peer(const iris_context *ctx, int peer)
+{
+    IRIS_TRY(iris_check_rank(ctx, "peer", peer));
+    const int presence =
+        atomic_load_explicit(&ctx->meeting.boards[peer]->presence, memory_order_relaxed);
+    return presence == IRIS_PRESENT ? IRIS_OK : iris_fail_gone(peer, presence);
+}
+
+/* The peer's copy of a range, or NULL if it is empty. */
+static iris_status locate(iris_context *ctx, const void *remote, size_t bytes, int peer,
+                          iris_stream stream, char **out)
+{
+    IRIS_TRY(iris_begin_work(ctx, stream));
+    IRIS_TRY(iris_check_peer(ctx, peer));
+    *out = NULL;
+    if (bytes == 0)
+        return IRIS_OK;
+    IRIS_TRY(iris_check_symmetric(ctx, "remote", remote, bytes));
+    *out = iris_heap_base_of(&ctx->heap, peer) + ((const char *)remote - ctx->heap.base);
+    return IRIS_OK;
+}
+
+static iris_status transfer(iris_context *ctx, const void *remote, const void *local, size_t bytes,
+                            int peer, iris_stream stream, bool outward)
+{
+    char *there;
+    IRIS_TRY(locate(ctx, remote, bytes, peer, stream, &there));
+    if (!there || there == local)
+        return IRIS_OK;
+    IRIS_NEED(local);
+    if ((uintptr_t)there - (uintptr_t)local < bytes || (uintptr_t)local - (uintptr_t)there < bytes)
+        return iris_fail(IRIS_ERR_ARGUMENT, "%s at local (%p) and at remote (%p) overlap",
+                         IRIS_SIZE(bytes), local, remote);
+    return ctx->driver->backend->copy(ctx->driver, outward ? there : (void *)local,
+                                      outward ? local : there, bytes, stream);
+}
+
+iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_t bytes, int peer,
+                       iris_stream stream)
+{
+    return iris_report(ctx, __func__, transfer(ctx, remote, local, bytes, peer, stream, true));
+}
+
+iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes, int peer,
+                      iris_stream stream)
+{
+    return iris_report(ctx, __func__, transfer(ctx, remote, local, bytes, peer, stream, false));
+}
+
+static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
+                        iris_stream stream)
+{
+    char *there;
+    IRIS_TRY(locate(ctx, remote, bytes, peer, stream, &there));
+    return there ? ctx->driver->backend->fill(ctx->driver, there, byte, bytes, stream) : IRIS_OK;
+}
+
+iris_status iris_memset(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
+                        iris_stream stream)
+{
+    return iris_report(ctx, __func__, fill(ctx, remote, byte, bytes, peer, stream));
+}

@@ -1,0 +1,41 @@
+library_sources += files(
+  'fault.c', 'finalize.c', 'host_collective.c', 'init.c', 'launch.c', 'memory.c', 'options.c',
+  'placement.c', 'query.c', 'registry.c', 'run.c', 'status.c', 'stream.c',
+)
+library_dependencies = [threads, dl, hwloc]
+
+# The tools and the unit tests link the internals; everything else sees only libiris.
+internals = static_library('iris-internals', library_sources,
+  c_args: library_args,
+  include_directories: [public_includes, private_includes],
+  dependencies: library_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+internals_dep = declare_dependency(
+  link_with: internals,
+  compile_args: library_args,
+  include_directories: [public_includes, private_includes],
+  dependencies: library_dependencies,
+)
+
+libiris = shared_library('iris',
+  link_whole: internals,
+  dependencies: library_dependencies,
+  version: meson.project_version(),
+  soversion: 0,
+  install: true,
+)
+iris_dep = declare_dependency(link_with: libiris, include_directories: public_includes)
+meson.override_dependency('iris', iris_dep)
+
+install_subdir('iris', install_dir: get_option('includedir'))
+
+import('pkgconfig').generate(
+  name: 'iris',
+  description: 'One-sided communication between GPUs',
+  libraries: ['-L${libdir}', '-liris'],
+  variables: ['iris_embed=' + '${prefix}' / get_option('bindir') / 'iris-embed'],
+)
+
+installed_rpath = get_option('prefix') / get_option('libdir')

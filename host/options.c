@@ -1,0 +1,62 @@
+#include "host/options.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LARGEST_OPTIONS 4096
+
+/* Reads as much as the program declared, which may be less or more than this release knows. */
+static iris_status copy_options(const iris_options *options, iris_options *out)
+{
+    if (options->size < sizeof options->size || options->size > LARGEST_OPTIONS ||
+        options->size % sizeof(int))
+        return iris_fail(IRIS_ERR_ARGUMENT, "options.size is %zu; start from IRIS_OPTIONS_INIT",
+                         options->size);
+    for (size_t i = sizeof *out; i < options->size; i++)
+        if (((const char *)options)[i])
+            return iris_fail(IRIS_ERR_UNSUPPORTED,
+                             "the option at byte %zu is newer than Iris " IRIS_VERSION
+                             "; upgrade the library",
+                             i);
+    memcpy(out, options, options->size < sizeof *out ? options->size : sizeof *out);
+    return IRIS_OK;
+}
+
+static iris_status check_timeout(double timeout)
+{
+    if (timeout == IRIS_NO_TIMEOUT || (timeout >= 0 && timeout <= 1e9))
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_ARGUMENT,
+                     "options.timeout is %g; expected seconds, or IRIS_NO_TIMEOUT", timeout);
+}
+
+iris_status iris_options_resolve(const iris_options *options, iris_settings *out)
+{
+    iris_options given = {0};
+    iris_first_error first = {0};
+    if (options)
+        iris_error_keep(&first, copy_options(options, &given));
+    const iris_status timeout_status = check_timeout(given.timeout);
+    iris_error_keep(&first, timeout_status);
+
+    /* As text, options pass the same checks as variables. */
+    char heap_size[24], gpu[24], cpu_threads[24];
+    snprintf(heap_size, sizeof heap_size, "%zu", given.heap_size);
+    snprintf(gpu, sizeof gpu, "%lld", given.gpu - 1LL);
+    snprintf(cpu_threads, sizeof cpu_threads, "%d", given.cpu_threads);
+    const bool has_timeout = given.timeout != 0 && timeout_status == IRIS_OK;
+    const char *const texts[IRIS_SETTING_COUNT] = {
+        [IRIS_SETTING_BACKEND] = given.backend,
+        [IRIS_SETTING_HEAP_SIZE] = given.heap_size ? heap_size : NULL,
+        [IRIS_SETTING_TIMEOUT] = has_timeout ? "0" : NULL,
+        [IRIS_SETTING_LOG] = given.log,
+        [IRIS_SETTING_GPU] = given.gpu ? gpu : NULL,
+        [IRIS_SETTING_PEER_ATOMICS] = given.peer_atomics,
+        [IRIS_SETTING_CPU_THREADS] = given.cpu_threads ? cpu_threads : NULL,
+    };
+    iris_error_keep(&first, iris_settings_read(texts, out));
+    if (has_timeout && given.timeout > 0)
+        out->timeout = given.timeout;
+    return iris_error_restore(&first);
+}

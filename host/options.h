@@ -1,0 +1,12 @@
+/* From a program's iris_options to settings. */
+#ifndef IRIS_HOST_OPTIONS_H
+#define IRIS_HOST_OPTIONS_H
+
+#include "lib/settings.h"
+
+#include <iris/iris.h>
+
+/* Options beat variables, which beat defaults. `out` is usable even after a failure. */
+iris_status iris_options_resolve(const iris_options *options, iris_settings *out);
+
+#endif

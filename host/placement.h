@@ -1,0 +1,31 @@
+/* Shares out a host's GPUs and cores. Every rank works out the same plan from the same facts. */
+#ifndef IRIS_HOST_PLACEMENT_H
+#define IRIS_HOST_PLACEMENT_H
+
+#include "lib/backend.h"
+#include "lib/topology.h"
+
+/* What a rank can use, and what it wants. */
+typedef struct iris_application {
+    char backend[8];
+    uint64_t heap_size;
+    cpu_set_t binding;
+    int wanted_device; /* or -1 */
+    int device_count;
+    uint64_t near_devices; /* a bit for each device close to the binding */
+    char device_ids[IRIS_MAX_DEVICES][sizeof((iris_device_facts *)0)->id];
+} iris_application;
+
+iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
+                       const iris_topology *topology, iris_application *out);
+
+/* Plans for `rank` among the `count` ranks of one host. Wishes come first. Each other rank gets the
+ * least used GPU, and of those the nearest. GPUs are compared by id, since ordinals differ with
+ * CUDA_VISIBLE_DEVICES. */
+void iris_place(const iris_application *applications, int count, int rank,
+                const iris_settings *settings, const iris_topology *topology, iris_placement *out);
+
+/* Whether more ranks want this rank's CPUs than there are. */
+bool iris_is_crowded(const iris_application *applications, int count, int rank);
+
+#endif

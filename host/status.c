@@ -1,0 +1,36 @@
+#include "host/context.h"
+
+const char *iris_last_error(void)
+{
+    return iris_error_text();
+}
+
+const char *iris_status_name(iris_status status)
+{
+#define NAMED(constant) [constant] = #constant
+    static const char *const names[] = {NAMED(IRIS_OK),
+                                        NAMED(IRIS_ERR_ARGUMENT),
+                                        NAMED(IRIS_ERR_MEMORY),
+                                        NAMED(IRIS_ERR_MISMATCH),
+                                        NAMED(IRIS_ERR_TIMEOUT),
+                                        NAMED(IRIS_ERR_PEER),
+                                        NAMED(IRIS_ERR_UNSUPPORTED),
+                                        NAMED(IRIS_ERR_SYSTEM),
+                                        NAMED(IRIS_ERR_DRIVER)};
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "not an iris_status";
+}
+
+const char *iris_version(void)
+{
+    return IRIS_VERSION;
+}
+
+iris_status iris_report_failure(const iris_logger *logger, const char *call, iris_status status)
+{
+    iris_error_prefix("%s: ", call);
+    if (logger) {
+        iris_log(logger, IRIS_LOG_INFO, "%s", iris_error_text());
+        iris_error_prefix("rank %d: ", logger->rank);
+    }
+    return status;
+}

@@ -1,0 +1,207 @@
+/* Streams and events, and completing a rank's work. */
+#include "host/context.h"
+
+#include <stdlib.h>
+
+struct iris_event {
+    void *handle;
+    atomic_bool recorded;
+};
+
+iris_status iris_check_stream(iris_context *ctx, iris_stream stream)
+{
+    const bool takes_foreign_streams = ctx->driver->backend->sync_device != NULL;
+    if (stream && !takes_foreign_streams && !iris_registry_has(&ctx->streams, stream))
+        return iris_fail(IRIS_ERR_ARGUMENT,
+                         "%p is not a stream of this context; on the cpu backend, streams come "
+                         "from iris_stream_create",
+                         stream);
+    return IRIS_OK;
+}
+
+iris_status iris_begin_work(iris_context *ctx, iris_stream stream)
+{
+    IRIS_NEED(ctx);
+    IRIS_TRY(iris_check_stream(ctx, stream));
+    return iris_take_fault(ctx);
+}
+
+static iris_status sync_one(void *driver, void *stream)
+{
+    return ((iris_driver *)driver)->backend->sync_stream(driver, stream);
+}
+
+iris_status iris_drain(iris_context *ctx)
+{
+    IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx->driver));
+    return ctx->driver->backend->sync_device ? ctx->driver->backend->sync_device(ctx->driver)
+                                             : IRIS_OK;
+}
+
+iris_status iris_complete_work(iris_context *ctx)
+{
+    IRIS_TRY(iris_drain(ctx));
+    return iris_take_fault(ctx);
+}
+
+static iris_status destroy_stream(void *driver, void *stream)
+{
+    return ((iris_driver *)driver)->backend->destroy_stream(driver, stream);
+}
+
+static iris_status destroy_event(void *driver, void *event)
+{
+    const iris_status status =
+        ((iris_driver *)driver)->backend->destroy_event(driver, ((iris_event *)event)->handle);
+    free(event);
+    return status;
+}
+
+void iris_destroy_streams_and_events(iris_context *ctx)
+{
+    iris_registry_visit(&ctx->streams, destroy_stream, ctx->driver);
+    iris_registry_visit(&ctx->events, destroy_event, ctx->driver);
+    iris_registry_destroy(&ctx->streams);
+    iris_registry_destroy(&ctx->events);
+}
+
+static iris_status stream_create(iris_context *ctx, iris_stream *out)
+{
+    IRIS_NEED(ctx);
+    IRIS_NEED(out);
+    void *stream;
+    IRIS_TRY(ctx->driver->backend->create_stream(ctx->driver, &stream));
+    const iris_status status = iris_registry_add(&ctx->streams, stream);
+    if (status == IRIS_OK)
+        *out = stream;
+    else
+        destroy_stream(ctx->driver, stream);
+    return status;
+}
+
+iris_status iris_stream_create(iris_context *ctx, iris_stream *out)
+{
+    return iris_report(ctx, __func__, stream_create(ctx, out));
+}
+
+static iris_status stream_destroy(iris_context *ctx, iris_stream stream)
+{
+    IRIS_NEED(ctx);
+    if (!stream)
+        return IRIS_OK;
+    if (!iris_registry_has(&ctx->streams, stream))
+        return iris_fail(
+            IRIS_ERR_ARGUMENT,
+            "%p is not from this context's iris_stream_create, or is already destroyed", stream);
+    IRIS_TRY(sync_one(ctx->driver, stream));
+    return iris_registry_remove(&ctx->streams, stream) ? destroy_stream(ctx->driver, stream)
+                                                       : IRIS_OK;
+}
+
+iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream)
+{
+    return iris_report(ctx, __func__, stream_destroy(ctx, stream));
+}
+
+static iris_status stream_sync(iris_context *ctx, iris_stream stream)
+{
+    IRIS_NEED(ctx);
+    IRIS_TRY(iris_check_stream(ctx, stream));
+    IRIS_TRY(sync_one(ctx->driver, stream));
+    return iris_take_fault(ctx);
+}
+
+iris_status iris_stream_sync(iris_context *ctx, iris_stream stream)
+{
+    return iris_report(ctx, __func__, stream_sync(ctx, stream));
+}
+
+static iris_status event_create(iris_context *ctx, iris_event **out)
+{
+    IRIS_NEED(ctx);
+    IRIS_NEED(out);
+    iris_event *event = calloc(1, sizeof *event);
+    if (!event)
+        return iris_fail_no_memory();
+    iris_status status = ctx->driver->backend->create_event(ctx->driver, &event->handle);
+    if (status != IRIS_OK) {
+        free(event);
+        return status;
+    }
+    status = iris_registry_add(&ctx->events, event);
+    if (status == IRIS_OK)
+        *out = event;
+    else
+        destroy_event(ctx->driver, event);
+    return status;
+}
+
+iris_status iris_event_create(iris_context *ctx, iris_event **out)
+{
+    return iris_report(ctx, __func__, event_create(ctx, out));
+}
+
+static iris_status not_an_event(const iris_event *event)
+{
+    return iris_fail(IRIS_ERR_ARGUMENT,
+                     "%p is not an event of this context, or is already destroyed",
+                     (const void *)event);
+}
+
+static iris_status event_destroy(iris_context *ctx, iris_event *event)
+{
+    IRIS_NEED(ctx);
+    if (!event)
+        return IRIS_OK;
+    return iris_registry_remove(&ctx->events, event) ? destroy_event(ctx->driver, event)
+                                                     : not_an_event(event);
+}
+
+iris_status iris_event_destroy(iris_context *ctx, iris_event *event)
+{
+    return iris_report(ctx, __func__, event_destroy(ctx, event));
+}
+
+static iris_status event_record(iris_context *ctx, iris_event *event, iris_stream stream)
+{
+    IRIS_TRY(iris_begin_work(ctx, stream));
+    if (!event || !iris_registry_has(&ctx->events, event))
+        return not_an_event(event);
+    IRIS_TRY(ctx->driver->backend->record_event(ctx->driver, event->handle, stream));
+    atomic_store(&event->recorded, true);
+    return IRIS_OK;
+}
+
+iris_status iris_event_record(iris_context *ctx, iris_event *event, iris_stream stream)
+{
+    return iris_report(ctx, __func__, event_record(ctx, event, stream));
+}
+
+static iris_status check_recorded(iris_context *ctx, const char *which, iris_event *event)
+{
+    if (!event || !iris_registry_has(&ctx->events, event))
+        return not_an_event(event);
+    return atomic_load(&event->recorded)
+               ? IRIS_OK
+               : iris_fail(IRIS_ERR_ARGUMENT, "the %s event was never recorded", which);
+}
+
+static iris_status event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
+                                 double *seconds)
+{
+    IRIS_NEED(ctx);
+    IRIS_NEED(seconds);
+    IRIS_TRY(check_recorded(ctx, "start", start));
+    IRIS_TRY(check_recorded(ctx, "end", end));
+    double measured;
+    IRIS_TRY(ctx->driver->backend->elapsed(ctx->driver, start->handle, end->handle, &measured));
+    IRIS_TRY(iris_take_fault(ctx));
+    *seconds = measured;
+    return IRIS_OK;
+}
+
+iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
+                               double *seconds)
+{
+    return iris_report(ctx, __func__, event_elapsed(ctx, start, end, seconds));
+}

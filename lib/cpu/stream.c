@@ -1,0 +1,134 @@
+#include "lib/cpu/stream.h"
+
+#include "lib/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define QUEUE_LENGTH 1024
+
+typedef struct entry {
+    iris_task task;
+    _Alignas(64) char args[IRIS_MAX_ARGS_BYTES];
+} entry;
+
+struct iris_cpu_stream {
+    iris_driver *driver;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t task_added, task_done;
+    uint64_t added, done;
+    uint64_t wake_at; /* the least count of done tasks that anyone waits for */
+    bool closing;
+    iris_first_error failure;
+    entry *queue;
+};
+
+static void *stream_main(void *argument)
+{
+    iris_cpu_stream *stream = argument;
+    pthread_mutex_lock(&stream->lock);
+    while (!stream->closing || stream->done < stream->added) {
+        if (stream->done == stream->added) {
+            pthread_cond_wait(&stream->task_added, &stream->lock);
+            continue;
+        }
+        const iris_task *task = &stream->queue[stream->done % QUEUE_LENGTH].task;
+        pthread_mutex_unlock(&stream->lock);
+        const iris_status status = task->run(stream->driver, task);
+        pthread_mutex_lock(&stream->lock);
+        iris_error_keep(&stream->failure, status);
+        if (++stream->done >= stream->wake_at) {
+            stream->wake_at = UINT64_MAX;
+            pthread_cond_broadcast(&stream->task_done);
+        }
+    }
+    pthread_mutex_unlock(&stream->lock);
+    return NULL;
+}
+
+static void free_stream(iris_cpu_stream *stream)
+{
+    pthread_cond_destroy(&stream->task_done);
+    pthread_cond_destroy(&stream->task_added);
+    pthread_mutex_destroy(&stream->lock);
+    free(stream->queue);
+    free(stream);
+}
+
+iris_status iris_cpu_stream_create(iris_driver *driver, const cpu_set_t *cpus,
+                                   iris_cpu_stream **out)
+{
+    iris_cpu_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return iris_fail_no_memory();
+    iris_condition_init(&stream->task_done);
+    pthread_cond_init(&stream->task_added, NULL);
+    pthread_mutex_init(&stream->lock, NULL);
+    stream->driver = driver;
+    stream->wake_at = UINT64_MAX;
+    stream->queue = aligned_alloc(_Alignof(entry), QUEUE_LENGTH * sizeof(entry));
+
+    const iris_status status =
+        stream->queue ? iris_thread_start("iris-stream", cpus, stream_main, stream, &stream->thread)
+                      : iris_fail_no_memory();
+    if (status == IRIS_OK)
+        *out = stream;
+    else
+        free_stream(stream);
+    return status;
+}
+
+void iris_cpu_stream_destroy(iris_cpu_stream *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    stream->closing = true;
+    pthread_cond_signal(&stream->task_added);
+    pthread_mutex_unlock(&stream->lock);
+    pthread_join(stream->thread, NULL);
+    free_stream(stream);
+}
+
+/* Sleeps rather than spins: the stream's thread may need this very core. Holds the lock. */
+static iris_status wait_until_done(iris_cpu_stream *stream, uint64_t count)
+{
+    if (stream->done >= count)
+        return IRIS_OK;
+    const double timeout = iris_driver_wait(stream->driver).patience.timeout;
+    const double end = iris_now() + (timeout != 0 ? timeout : 1e9);
+    while (stream->done < count) {
+        stream->wake_at = count < stream->wake_at ? count : stream->wake_at;
+        if (!iris_condition_wait(&stream->task_done, &stream->lock, end) && stream->done < count)
+            return iris_driver_timed_out(stream->driver);
+    }
+    return IRIS_OK;
+}
+
+iris_status iris_cpu_stream_enqueue(iris_cpu_stream *stream, const iris_task *task)
+{
+    iris_status status = IRIS_OK;
+    pthread_mutex_lock(&stream->lock);
+    while (status == IRIS_OK && stream->added - stream->done == QUEUE_LENGTH)
+        status = wait_until_done(stream, stream->done + 1);
+    if (status == IRIS_OK) {
+        entry *last = &stream->queue[stream->added++ % QUEUE_LENGTH];
+        last->task = *task;
+        if (task->kernel)
+            last->task.from = memcpy(last->args, task->from, task->kernel->args_size_);
+        pthread_cond_signal(&stream->task_added);
+    }
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
+iris_status iris_cpu_stream_sync(iris_cpu_stream *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    iris_status status = wait_until_done(stream, stream->added);
+    if (status == IRIS_OK) {
+        status = iris_error_restore(&stream->failure);
+        stream->failure.status = IRIS_OK;
+    }
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}

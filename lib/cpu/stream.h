@@ -1,0 +1,31 @@
+/* A CPU stream: a thread that works off a queue of tasks in order. */
+#ifndef IRIS_LIB_CPU_STREAM_H
+#define IRIS_LIB_CPU_STREAM_H
+
+#include "lib/backend.h"
+
+typedef struct iris_task {
+    iris_status (*run)(iris_driver *driver, const struct iris_task *task);
+    void *to;
+    const void *from; /* a kernel's arguments, which a queue copies; or the source of a copy */
+    size_t bytes;
+    int byte;
+    const iris_kernel *kernel;
+    iris_launch_shape shape;
+} iris_task;
+
+typedef struct iris_cpu_stream iris_cpu_stream;
+
+iris_status iris_cpu_stream_create(iris_driver *driver, const cpu_set_t *cpus,
+                                   iris_cpu_stream **out);
+
+/* Runs what is queued first, however long that takes. */
+void iris_cpu_stream_destroy(iris_cpu_stream *stream);
+
+/* Waits if the queue is full. */
+iris_status iris_cpu_stream_enqueue(iris_cpu_stream *stream, const iris_task *task);
+
+/* Waits for what is queued now, and reports the first failure since the last call. */
+iris_status iris_cpu_stream_sync(iris_cpu_stream *stream);
+
+#endif

@@ -1,0 +1,148 @@
+/* What the CUDA and HIP backends share. The files of this folder are compiled once inside each of
+ * them, so every call is checked against that vendor's own declarations.
+ *
+ * Before including this file, a backend defines the gpu_* types, the GPU_* constants, and
+ * GPU_CALLS(X), which lists X(field, symbol, pointer type) for each call. After it, the backend
+ * defines the vendor_* functions below and includes table.h. */
+#ifndef IRIS_LIB_GPU_STATE_H
+#define IRIS_LIB_GPU_STATE_H
+
+#include "lib/backend.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define GPU_FIELD(field, symbol, type) type field;
+#define GPU_NAME_FIELD(field, symbol, type) const char *field;
+#define GPU_NAME(field, symbol, type) .field = #symbol,
+
+static const struct {
+    GPU_CALLS(GPU_NAME_FIELD)
+} gpu_symbols = {GPU_CALLS(GPU_NAME)};
+
+/* Serves one call that was given no stream. */
+typedef struct private_stream {
+    gpu_stream stream;
+    gpu_event event;
+    struct private_stream *next;
+} private_stream;
+
+typedef struct loaded_kernel {
+    const iris_kernel *kernel;
+    gpu_module module;
+    bool owns_module;
+    gpu_function function;
+    struct loaded_kernel *next;
+} loaded_kernel;
+
+typedef struct gpu_driver {
+    iris_driver base;
+    struct {
+        GPU_CALLS(GPU_FIELD)
+    } api;
+    gpu_vendor_state vendor;
+    int handles[IRIS_MAX_DEVICES];
+    int device_sharers;
+    pthread_mutex_t streams_lock, kernels_lock;
+    private_stream *idle_streams;
+    _Atomic(loaded_kernel *) kernels;
+} gpu_driver;
+
+/* Finds the library, resolves its calls with gpu_resolve(), and counts the devices. */
+static iris_status vendor_load(gpu_driver *gpu);
+static iris_status vendor_identify(gpu_driver *gpu, int device, iris_device_facts *facts);
+static iris_status vendor_open(gpu_driver *gpu, int device);
+static void vendor_close(gpu_driver *gpu);
+/* Makes the driver's device current on this thread, and then restores what was. */
+static iris_status vendor_enter(gpu_driver *gpu, gpu_saved *saved);
+static void vendor_leave(gpu_driver *gpu, gpu_saved saved);
+static const char *vendor_error_name(gpu_driver *gpu, gpu_result code);
+static const char *vendor_cure(gpu_result code);
+/* Keeps a failure that was dealt with from showing in the program's own error checks. */
+static void vendor_forget_error(gpu_driver *gpu);
+/* NULL, or why a device cannot share memory with another although it has peer access. */
+static const char *vendor_sharing_obstacle(gpu_driver *gpu, int device);
+static gpu_result vendor_enable_peer(gpu_driver *gpu, const gpu_driver *owner);
+static iris_status vendor_allocate(gpu_driver *gpu, size_t bytes, gpu_address *out);
+static iris_status vendor_open_handle(gpu_driver *gpu, gpu_ipc_handle handle, gpu_address *out);
+static void vendor_close_handle(gpu_driver *gpu, gpu_address address);
+static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,
+                               gpu_stream stream);
+
+static gpu_driver *gpu_of(iris_driver *driver)
+{
+    return (gpu_driver *)driver;
+}
+
+static gpu_address address_of(const void *pointer)
+{
+    return (gpu_address)(uintptr_t)pointer;
+}
+
+static char *pointer_to(gpu_address address)
+{
+    return (char *)(uintptr_t)address;
+}
+
+static iris_status gpu_check(gpu_driver *gpu, const char *symbol, gpu_result code)
+{
+    if (code == GPU_SUCCESS)
+        return IRIS_OK;
+    const char *cure = vendor_cure(code);
+    iris_error_set("%s failed with %s (%d)%s%s", symbol, vendor_error_name(gpu, code), (int)code,
+                   cure ? "; " : "", cure ? cure : "");
+    vendor_forget_error(gpu);
+    return code == GPU_OUT_OF_MEMORY ? IRIS_ERR_MEMORY : IRIS_ERR_DRIVER;
+}
+
+#define GPU_CALL(gpu, field, ...) gpu_check(gpu, gpu_symbols.field, (gpu)->api.field(__VA_ARGS__))
+
+/* For clean-up, whose failure must not replace the error that led to it. */
+#define GPU_QUIETLY(gpu, field, ...) \
+    ((gpu)->api.field(__VA_ARGS__) == GPU_SUCCESS ? (void)0 : vendor_forget_error(gpu))
+
+/* Returns the value of `work`, which runs with the device current. */
+#define GPU_RETURN_ON_DEVICE(gpu, work)       \
+    do {                                      \
+        gpu_saved saved;                      \
+        IRIS_TRY(vendor_enter(gpu, &saved));  \
+        const iris_status on_device = (work); \
+        vendor_leave(gpu, saved);             \
+        return on_device;                     \
+    } while (0)
+
+/* Enters for clean-up: whether that worked, with the thread's error text left alone. */
+static bool gpu_enter_quietly(gpu_driver *gpu, gpu_saved *saved)
+{
+    iris_first_error before = {0};
+    iris_error_keep(&before, IRIS_ERR_DRIVER);
+    const bool entered = vendor_enter(gpu, saved) == IRIS_OK;
+    iris_error_restore(&before);
+    return entered;
+}
+
+static iris_status gpu_find(void *library, const char *symbol, void *field)
+{
+    void *function = dlsym(library, symbol);
+    if (!function)
+        return iris_fail(IRIS_ERR_DRIVER, "%s lacks %s; " GPU_UPGRADE, GPU_LIBRARY, symbol);
+    memcpy(field, &function, sizeof function);
+    return IRIS_OK;
+}
+
+static iris_status gpu_resolve(gpu_driver *gpu, void *library)
+{
+#define GPU_WANTED(field, symbol, type) {#symbol, &gpu->api.field},
+    const struct {
+        const char *symbol;
+        void *field;
+    } wanted[] = {GPU_CALLS(GPU_WANTED)};
+    for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++)
+        IRIS_TRY(gpu_find(library, wanted[i].symbol, wanted[i].field));
+    return IRIS_OK;
+}
+
+#endif

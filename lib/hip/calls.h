@@ -1,0 +1,92 @@
+/* The HIP runtime's side of lib/gpu/state.h. These calls and constants are the same in ROCm 5, 6
+ * and 7, so a build against any of their headers runs on all. hip.c holds what differs. */
+#ifndef IRIS_LIB_HIP_CALLS_H
+#define IRIS_LIB_HIP_CALLS_H
+
+#include <hip/hip_runtime_api.h>
+
+#define HIP_CALL(X, field, symbol) X(field, symbol, __typeof__(&(symbol)))
+
+/* clang-format off */
+#define GPU_CALLS(X) \
+    HIP_CALL(X, runtime_version, hipRuntimeGetVersion) \
+    HIP_CALL(X, error_name, hipGetErrorName) \
+    HIP_CALL(X, last_error, hipGetLastError) \
+    HIP_CALL(X, device_count, hipGetDeviceCount) \
+    HIP_CALL(X, device_get, hipDeviceGet) \
+    HIP_CALL(X, device_name, hipDeviceGetName) \
+    HIP_CALL(X, device_uuid, hipDeviceGetUuid) \
+    HIP_CALL(X, device_pci, hipDeviceGetPCIBusId) \
+    HIP_CALL(X, device_attribute, hipDeviceGetAttribute) \
+    HIP_CALL(X, can_access_peer, hipDeviceCanAccessPeer) \
+    HIP_CALL(X, peer_attribute, hipDeviceGetP2PAttribute) \
+    HIP_CALL(X, current_device, hipGetDevice) \
+    HIP_CALL(X, set_device, hipSetDevice) \
+    HIP_CALL(X, enable_peer, hipDeviceEnablePeerAccess) \
+    HIP_CALL(X, device_sync, hipDeviceSynchronize) \
+    HIP_CALL(X, memory_info, hipMemGetInfo) \
+    HIP_CALL(X, allocate, hipExtMallocWithFlags) \
+    HIP_CALL(X, free, hipFree) \
+    HIP_CALL(X, host_allocate, hipHostMalloc) \
+    HIP_CALL(X, host_device_pointer, hipHostGetDevicePointer) \
+    HIP_CALL(X, host_free, hipHostFree) \
+    HIP_CALL(X, ipc_export, hipIpcGetMemHandle) \
+    HIP_CALL(X, ipc_open, hipIpcOpenMemHandle) \
+    HIP_CALL(X, ipc_close, hipIpcCloseMemHandle) \
+    HIP_CALL(X, memcpy, hipMemcpyAsync) \
+    HIP_CALL(X, memset, hipMemsetD8Async) \
+    HIP_CALL(X, stream_create, hipStreamCreateWithFlags) \
+    HIP_CALL(X, stream_destroy, hipStreamDestroy) \
+    HIP_CALL(X, stream_query, hipStreamQuery) \
+    HIP_CALL(X, event_create, hipEventCreateWithFlags) \
+    HIP_CALL(X, event_destroy, hipEventDestroy) \
+    HIP_CALL(X, event_record, hipEventRecord) \
+    HIP_CALL(X, event_query, hipEventQuery) \
+    HIP_CALL(X, event_elapsed, hipEventElapsedTime) \
+    HIP_CALL(X, exchange_capture_mode, hipThreadExchangeStreamCaptureMode) \
+    HIP_CALL(X, module_load, hipModuleLoadData) \
+    HIP_CALL(X, module_unload, hipModuleUnload) \
+    HIP_CALL(X, module_function, hipModuleGetFunction) \
+    HIP_CALL(X, occupancy, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor) \
+    HIP_CALL(X, launch, hipModuleLaunchKernel)
+/* clang-format on */
+
+typedef hipError_t gpu_result;
+typedef void *gpu_address;
+typedef hipIpcMemHandle_t gpu_ipc_handle;
+typedef hipStream_t gpu_stream;
+typedef hipEvent_t gpu_event;
+typedef hipModule_t gpu_module;
+typedef hipFunction_t gpu_function;
+typedef hipStreamCaptureMode gpu_capture_mode;
+typedef int gpu_saved;
+
+typedef struct gpu_vendor_state {
+    int runtime_version;
+} gpu_vendor_state;
+
+#define GPU_TABLE iris_hip_backend
+#define GPU_BACKEND "hip"
+#define GPU_COMPILER "hipcc"
+#define GPU_LIBRARY "libamdhip64"
+#define GPU_IMAGE hip_image_
+#define GPU_UPGRADE "install ROCm 5.2 or later"
+#define GPU_IMPORT_CURE                                                                       \
+    "all ranks need the same HSA_ENABLE_IPC_MODE_LEGACY (try 0, then 1) and, in containers, " \
+    "--ipc=host and --pid=host"
+
+#define GPU_SUCCESS hipSuccess
+#define GPU_NOT_READY hipErrorNotReady
+#define GPU_OUT_OF_MEMORY hipErrorOutOfMemory
+#define GPU_PEER_ALREADY_ENABLED hipErrorPeerAccessAlreadyEnabled
+#define GPU_ATTRIBUTE_PROCESSORS hipDeviceAttributeMultiprocessorCount
+#define GPU_ATTRIBUTE_L2_SIZE hipDeviceAttributeL2CacheSize
+#define GPU_PEER_ATOMICS hipDevP2PAttrNativeAtomicSupported
+#define GPU_STREAM_NON_BLOCKING hipStreamNonBlocking
+#define GPU_EVENT_DEFAULT hipEventDefault
+#define GPU_EVENT_DISABLE_TIMING hipEventDisableTiming
+#define GPU_CAPTURE_RELAXED hipStreamCaptureModeRelaxed
+#define GPU_PINNED_FLAGS (hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent)
+#define GPU_MAX_GRID_THREADS UINT32_MAX
+
+#endif

@@ -1,0 +1,224 @@
+/* The HIP backend. What differs between ROCm versions is chosen by the runtime that is loaded, not
+ * by the headers that were compiled against. */
+#include "lib/hip/calls.h"
+
+#include "lib/gpu/state.h"
+
+#include <limits.h>
+
+#define ROCM_VERSION(major, minor) ((major)*10000000 + (minor)*100000)
+#define MALLOC_UNCACHED 3 /* hipDeviceMallocUncached, which the headers have from 5.5 */
+
+static const char *vendor_error_name(gpu_driver *gpu, hipError_t code)
+{
+    return gpu->api.error_name(code);
+}
+
+static const char *vendor_cure(hipError_t code)
+{
+    switch (code) {
+    case hipErrorNoDevice:
+        return "check HIP_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES, and access to /dev/kfd and "
+               "/dev/dri";
+    case hipErrorNoBinaryForGpu:
+    case hipErrorInvalidImage:
+    case hipErrorInvalidKernelFile:
+    case hipErrorSharedObjectInitFailed:
+        return "build for this GPU's architecture, which rocminfo shows";
+    case hipErrorIllegalAddress:
+        return "a kernel used a bad peer or pointer; build it with -DIRIS_CHECK to find where";
+    default:
+        return NULL;
+    }
+}
+
+static void vendor_forget_error(gpu_driver *gpu)
+{
+    (void)gpu->api.last_error();
+}
+
+/* A runtime that the program has loaded comes first: streams of one mean nothing to another. It is
+ * never closed, because it leaves threads and exit handlers behind. */
+static void *find_runtime(void)
+{
+    static const char *const names[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
+                                        "libamdhip64.so"};
+    const size_t count = sizeof names / sizeof *names;
+    const char *rocm = getenv("ROCM_PATH");
+    void *library = NULL;
+    for (size_t i = 0; i < count && !library; i++)
+        library = dlopen(names[i], RTLD_NOW | RTLD_NOLOAD);
+    for (size_t i = 0; i < count && !library; i++)
+        library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
+    for (size_t i = 0; i < count && !library; i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/lib/%s", rocm && *rocm ? rocm : "/opt/rocm", names[i]);
+        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    }
+    return library;
+}
+
+static iris_status vendor_load(gpu_driver *gpu)
+{
+    void *library = find_runtime();
+    if (!library)
+        return iris_fail(IRIS_ERR_UNSUPPORTED,
+                         GPU_LIBRARY " was not found; install ROCm, or set ROCM_PATH");
+    IRIS_TRY(gpu_resolve(gpu, library));
+
+    /* Without a GPU, ROCm 5 fails to initialise and calls that an invalid device. */
+    const hipError_t code = gpu->api.device_count(&gpu->base.device_count);
+    if (code == hipErrorNoDevice || code == hipErrorInvalidDevice ||
+        (code == hipSuccess && gpu->base.device_count == 0)) {
+        vendor_forget_error(gpu);
+        return iris_fail(IRIS_ERR_UNSUPPORTED, "the runtime sees no GPU; %s",
+                         vendor_cure(hipErrorNoDevice));
+    }
+    IRIS_TRY(gpu_check(gpu, gpu_symbols.device_count, code));
+
+    int version = 0, current = 0;
+    IRIS_TRY(GPU_CALL(gpu, runtime_version, &version));
+    gpu->vendor.runtime_version = version;
+    snprintf(gpu->base.version, sizeof gpu->base.version, "%d.%d", version / ROCM_VERSION(1, 0),
+             version % ROCM_VERSION(1, 0) / ROCM_VERSION(0, 1));
+    if (version < ROCM_VERSION(5, 2))
+        return iris_fail(IRIS_ERR_DRIVER, "the runtime is HIP %s; " GPU_UPGRADE, gpu->base.version);
+
+    /* Device 0 is current in a thread that never chose, so only another one shows a choice. */
+    IRIS_TRY(GPU_CALL(gpu, current_device, &current));
+    gpu->base.preferred_device = current > 0 ? current : -1;
+    return IRIS_OK;
+}
+
+/* The UUID may be a placeholder, and partitions of a GPU may share it, so the PCI address is added.
+ */
+static iris_status vendor_identify(gpu_driver *gpu, int device, iris_device_facts *facts)
+{
+    hipUUID uuid = {{0}};
+    IRIS_TRY(GPU_CALL(gpu, device_uuid, &uuid, gpu->handles[device]));
+    char *end = stpcpy(facts->id, "GPU-");
+    for (size_t i = 0; i < sizeof uuid.bytes && uuid.bytes[i]; i++)
+        *end++ = (char)(uuid.bytes[i] > ' ' && uuid.bytes[i] <= '~' ? uuid.bytes[i] : '?');
+    *end++ = '@';
+    stpcpy(end, facts->pci);
+    return IRIS_OK;
+}
+
+static iris_status vendor_open(gpu_driver *gpu, int device)
+{
+    (void)gpu, (void)device; /* the runtime starts a device at its first use */
+    return IRIS_OK;
+}
+
+static void vendor_close(gpu_driver *gpu)
+{
+    (void)gpu;
+}
+
+static iris_status vendor_enter(gpu_driver *gpu, int *saved)
+{
+    IRIS_TRY(GPU_CALL(gpu, current_device, saved));
+    return *saved == gpu->base.device ? IRIS_OK : GPU_CALL(gpu, set_device, gpu->base.device);
+}
+
+static void vendor_leave(gpu_driver *gpu, int saved)
+{
+    if (saved != gpu->base.device)
+        GPU_QUIETLY(gpu, set_device, saved);
+}
+
+/* Without a fine-grained pool, a request for such memory succeeds with coarse memory, which is
+ * coherent only among ranks on that one GPU. */
+static const char *vendor_sharing_obstacle(gpu_driver *gpu, int device)
+{
+    int fine_grained = 0;
+    GPU_QUIETLY(gpu, device_attribute, &fine_grained, hipDeviceAttributeFineGrainSupport,
+                gpu->handles[device]);
+    return fine_grained
+               ? NULL
+               : "the GPU offers no fine-grained memory; on PCIe, set HSA_FORCE_FINE_GRAIN_PCIE=1";
+}
+
+static hipError_t vendor_enable_peer(gpu_driver *gpu, const gpu_driver *owner)
+{
+    return gpu->api.enable_peer(owner->base.device, 0);
+}
+
+/* On hipMalloc's coarse-grained memory, system-scope atomics silently have device scope. */
+static iris_status vendor_allocate(gpu_driver *gpu, size_t bytes, void **out)
+{
+    if (gpu->vendor.runtime_version >= ROCM_VERSION(5, 5)) {
+        const hipError_t code = gpu->api.allocate(out, bytes, MALLOC_UNCACHED);
+        if (code != hipErrorInvalidValue)
+            return gpu_check(gpu, gpu_symbols.allocate, code);
+        vendor_forget_error(gpu);
+    }
+    return GPU_CALL(gpu, allocate, out, bytes, hipDeviceMallocFinegrained);
+}
+
+/* HIP does not count the opens of a handle, so ranks of one process share theirs here. */
+typedef struct opened_handle {
+    hipIpcMemHandle_t handle;
+    int device, users;
+    void *address;
+    struct opened_handle *next;
+} opened_handle;
+
+static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
+static opened_handle *opened;
+
+static iris_status open_once(gpu_driver *gpu, hipIpcMemHandle_t handle, void **out)
+{
+    opened_handle *entry = opened;
+    while (entry && (entry->device != gpu->base.device ||
+                     memcmp(&entry->handle, &handle, sizeof handle) != 0))
+        entry = entry->next;
+    if (!entry) {
+        /* hipIpcMemLazyEnablePeerAccess changed its value, and the runtime tests for equality. */
+        const unsigned lazy_peer_access = gpu->vendor.runtime_version >= ROCM_VERSION(6, 0);
+        if (!(entry = malloc(sizeof *entry)))
+            return iris_fail_no_memory();
+        *entry = (opened_handle){.handle = handle, .device = gpu->base.device, .next = opened};
+        const iris_status status =
+            GPU_CALL(gpu, ipc_open, &entry->address, handle, lazy_peer_access);
+        if (status != IRIS_OK) {
+            free(entry);
+            return status;
+        }
+        opened = entry;
+    }
+    entry->users++;
+    *out = entry->address;
+    return IRIS_OK;
+}
+
+static iris_status vendor_open_handle(gpu_driver *gpu, hipIpcMemHandle_t handle, void **out)
+{
+    pthread_mutex_lock(&opened_lock);
+    const iris_status status = open_once(gpu, handle, out);
+    pthread_mutex_unlock(&opened_lock);
+    return status;
+}
+
+static void vendor_close_handle(gpu_driver *gpu, void *address)
+{
+    pthread_mutex_lock(&opened_lock);
+    opened_handle **link = &opened;
+    while (*link && ((*link)->address != address || (*link)->device != gpu->base.device))
+        link = &(*link)->next;
+    opened_handle *entry = *link;
+    if (entry && --entry->users == 0) {
+        *link = entry->next;
+        GPU_QUIETLY(gpu, ipc_close, address);
+        free(entry);
+    }
+    pthread_mutex_unlock(&opened_lock);
+}
+
+static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,
+                               hipStream_t stream)
+{
+    return GPU_CALL(gpu, memcpy, to, from, bytes, hipMemcpyDefault, stream);
+}
+
+#include "lib/gpu/table.h"

@@ -1,0 +1,11 @@
+library_args = ['-DIRIS_VERSION="@0@"'.format(meson.project_version())]
+library_sources = files(
+  'backend.c', 'courier.c', 'error.c', 'log.c', 'settings.c', 'system.c', 'thread.c', 'wait.c',
+  'cpu/cpu.c', 'cpu/fiber.c', 'cpu/lanes.c', 'cpu/memfd.c', 'cpu/pool.c', 'cpu/stream.c',
+  hwloc.found() ? 'topology_hwloc.c' : 'topology_flat.c',
+)
+
+foreach name, args : vendor_args
+  library_args += ['-DIRIS_HAVE_' + name.to_upper()] + args
+  library_sources += files(name / name + '.c')
+endforeach

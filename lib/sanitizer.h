@@ -1,0 +1,40 @@
+/* Hooks into the sanitizers of the program that loaded the library. They are weak, so an ordinary
+ * build of the library serves a program built with -fsanitize=thread or address. */
+#ifndef IRIS_LIB_SANITIZER_H
+#define IRIS_LIB_SANITIZER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define IRIS_WEAK __attribute__((weak, visibility("default")))
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' own names */
+IRIS_WEAK void __tsan_acquire(void *address);
+IRIS_WEAK void __tsan_release(void *address);
+IRIS_WEAK void *__tsan_get_current_fiber(void);
+IRIS_WEAK void *__tsan_create_fiber(unsigned flags);
+IRIS_WEAK void __tsan_destroy_fiber(void *fiber);
+IRIS_WEAK void __tsan_switch_to_fiber(void *fiber, unsigned flags);
+IRIS_WEAK void __tsan_set_fiber_name(void *fiber, const char *name);
+IRIS_WEAK void __sanitizer_start_switch_fiber(void **fake_stack, const void *bottom, size_t size);
+IRIS_WEAK void __sanitizer_finish_switch_fiber(void *fake_stack, const void **bottom, size_t *size);
+IRIS_WEAK void __asan_unpoison_memory_region(const volatile void *address, size_t size);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* For code whose state lanes share by taking turns, which the race check cannot see. */
+#if defined(__clang__)
+#define IRIS_TAKES_TURNS __attribute__((disable_sanitizer_instrumentation))
+#else
+#define IRIS_TAKES_TURNS __attribute__((no_sanitize("thread")))
+#endif
+
+static inline bool iris_race_check_is_on(void)
+{
+    return __tsan_switch_to_fiber != NULL;
+}
+
+/* Macros, so that they are inlined into IRIS_TAKES_TURNS functions too. */
+#define iris_race_release(token) (__tsan_release ? __tsan_release((void *)(token)) : (void)0)
+#define iris_race_acquire(token) (__tsan_acquire ? __tsan_acquire((void *)(token)) : (void)0)
+
+#endif

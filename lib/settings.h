@@ -1,0 +1,65 @@
+/* The one table of settings, and the only place that reads IRIS_* variables. */
+#ifndef IRIS_LIB_SETTINGS_H
+#define IRIS_LIB_SETTINGS_H
+
+#include "lib/log.h"
+
+enum iris_backend_choice {
+    IRIS_BACKEND_AUTO,
+    IRIS_BACKEND_CUDA,
+    IRIS_BACKEND_HIP,
+    IRIS_BACKEND_CPU
+};
+enum iris_atomics_choice {
+    IRIS_ATOMICS_REQUIRED,
+    IRIS_ATOMICS_OPTIONAL
+};
+
+#define IRIS_SETTING_AUTO (-1)
+
+typedef struct iris_settings {
+    uint64_t heap_size;
+    double timeout; /* 0: none */
+    int backend;
+    int log;
+    int peer_atomics;
+    int gpu;
+    int cpu_threads;
+    int cpu_warp_size;
+} iris_settings;
+
+enum iris_setting_id {
+    IRIS_SETTING_BACKEND,
+    IRIS_SETTING_HEAP_SIZE,
+    IRIS_SETTING_TIMEOUT,
+    IRIS_SETTING_LOG,
+    IRIS_SETTING_GPU,
+    IRIS_SETTING_PEER_ATOMICS,
+    IRIS_SETTING_CPU_THREADS,
+    IRIS_SETTING_CPU_WARP_SIZE,
+    IRIS_SETTING_COUNT
+};
+
+typedef struct iris_setting {
+    const char *variable;
+    const char *fallback;
+    const char *accepts; /* for a choice: the words between bars, in the order of their enum */
+    const char *help;
+    /* Returns whether the text is well formed; `field` lies at `offset` in iris_settings. */
+    int (*parse)(const struct iris_setting *setting, const char *text, void *field);
+    size_t offset;
+} iris_setting;
+
+extern const iris_setting iris_setting_table[IRIS_SETTING_COUNT];
+
+/* Takes each setting from `options` where that is not NULL, else from its variable, else from its
+ * default. A malformed one is an error, and `out` then holds its default. */
+iris_status iris_settings_read(const char *const options[IRIS_SETTING_COUNT], iris_settings *out);
+
+/* The variable's text, or NULL if it is unset or empty. */
+const char *iris_setting_from_environment(const iris_setting *setting);
+
+/* Warns of IRIS_* variables that mean nothing, with the nearest name that does. */
+void iris_settings_warn_unknown(const iris_logger *logger);
+
+#endif

@@ -1,0 +1,44 @@
+/* Facts about this host and process. */
+#ifndef IRIS_LIB_SYSTEM_H
+#define IRIS_LIB_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct iris_identity {
+    char host_name[72];
+    char boot_id[40];
+    uint64_t network_namespace;
+    uint64_t process[3];
+} iris_identity;
+
+void iris_identify(iris_identity *out);
+
+/* Ranks on one host can reach each other's abstract sockets, so a network namespace is a host. */
+bool iris_same_host(const iris_identity *a, const iris_identity *b);
+bool iris_same_process(const iris_identity *a, const iris_identity *b);
+
+/* The memory that this process can still take, within the host's and its control groups' limits. */
+uint64_t iris_available_memory(void);
+
+/* The same, with /proc and /sys below `root`. */
+uint64_t iris_available_memory_under(const char *root);
+
+/* The cores that the control group's CPU quota pays for; 0 if there is none. */
+int iris_cpu_quota(void);
+
+void iris_cpu_model(char *name, size_t room);
+
+/* The size of the CPU's largest cache; 0 if unknown. */
+uint64_t iris_cpu_cache_size(void);
+
+/* "NVIDIA" or "AMD" if the kernel shows a GPU of theirs that can compute, else NULL. */
+const char *iris_gpu_vendor_present(void);
+
+static inline uint64_t iris_round_up(uint64_t value, uint64_t multiple)
+{
+    return (value + multiple - 1) / multiple * multiple;
+}
+
+#endif

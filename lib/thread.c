@@ -1,0 +1,41 @@
+#include "lib/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+
+iris_status iris_thread_start(const char *name, const cpu_set_t *cpus, void *(*run)(void *),
+                              void *argument, pthread_t *out)
+{
+    /* Faults stay deliverable, so that a crash in a CPU kernel reaches the program's handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&blocked, faults[i]);
+
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    const int code = pthread_create(out, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0)
+        return iris_fail_errno(code, "starting a thread");
+    pthread_setname_np(*out, name);
+    if (cpus)
+        pthread_setaffinity_np(*out, sizeof *cpus, cpus);
+    return IRIS_OK;
+}
+
+void iris_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+bool iris_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double end)
+{
+    const time_t whole = (time_t)end;
+    const struct timespec deadline = {whole, (long)((end - (double)whole) * 1e9)};
+    return pthread_cond_timedwait(condition, lock, &deadline) != ETIMEDOUT;
+}

@@ -1,0 +1,52 @@
+#include "lib/wait.h"
+
+#include <sched.h>
+#include <time.h>
+
+#define SPINS 512
+#define YIELD_SECONDS 2e-3
+#define LONGEST_SLEEP 2e-3
+
+double iris_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void iris_sleep(double seconds)
+{
+    const time_t whole = (time_t)seconds;
+    const struct timespec span = {whole, (long)((seconds - (double)whole) * 1e9)};
+    nanosleep(&span, NULL);
+}
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+bool iris_wait_more(iris_wait *wait)
+{
+    if (!wait->patience.crowded && wait->polls < SPINS) {
+        wait->polls++;
+        relax();
+        return true;
+    }
+    const double now = iris_now();
+    if (wait->start == 0)
+        wait->start = now;
+    const double waited = now - wait->start;
+    if (wait->patience.timeout != 0 && waited >= wait->patience.timeout)
+        return false;
+    /* A sleep is a small part of the time already waited, so waking late costs a few percent. */
+    if (waited < YIELD_SECONDS)
+        sched_yield();
+    else
+        iris_sleep(waited / 32 < LONGEST_SLEEP ? waited / 32 : LONGEST_SLEEP);
+    return true;
+}
