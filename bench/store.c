@@ -19,32 +19,43 @@ IRIS_FUNCTION size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-IRIS_FUNCTION void store_bytes(const store_args *args, size_t begin, size_t end, size_t lane,
-                               size_t lanes)
+IRIS_FUNCTION void store_bytes(const store_args *args, size_t begin, size_t end, uint32_t lane,
+                               uint32_t lanes)
 {
     for (size_t i = begin + lane; i < end; i += lanes)
         iris_store(args->dev, &args->buffer[i], bench_byte(args->pattern, i), args->peer);
 }
 
+/* Each thread makes four stores a round, so a round covers as many 64-byte lines as threads. */
+IRIS_FUNCTION void store_lines(const store_args *args, size_t first, size_t end, uint32_t lane,
+                               uint32_t lanes)
+{
+    iris_vec16 *vectors = (iris_vec16 *)(void *)args->buffer;
+    for (size_t line = first; line < end; line += lanes) {
+        for (uint32_t step = 0; step < 4; step++) {
+            const uint32_t i = step * lanes + lane;
+            if (line + i / 4 < end)
+                iris_store_streaming(args->dev, &vectors[4 * line + i],
+                                     bench_quarter(args->pattern, line + i / 4, i % 4), args->peer);
+        }
+    }
+}
+
 IRIS_KERNEL(store_tiles, store_args, args)
 {
-    const size_t lane = iris_group_index(args->group), lanes = iris_group_size(args->group);
-    const size_t group = iris_thread_index() / (uint32_t)lanes,
-                 groups = iris_block_size() / (uint32_t)lanes;
+    const uint32_t lane = iris_group_index(args->group), lanes = iris_group_size(args->group);
+    const uint32_t group = iris_thread_index() / lanes, groups = iris_block_size() / lanes;
     const size_t span_begin = iris_block_index() * args->span_bytes;
     const size_t span_end = smaller(span_begin + args->span_bytes, args->bytes);
-    iris_vec16 *vectors = (iris_vec16 *)(void *)args->buffer;
 
     for (size_t begin = span_begin + group * args->tile_bytes; begin < span_end;
          begin += groups * args->tile_bytes) {
         const size_t end = smaller(begin + args->tile_bytes, span_end);
-        const size_t first = (begin + 15) / 16, last = end / 16;
-        for (size_t i = first + lane; i < last; i += lanes)
-            iris_store_streaming(args->dev, &vectors[i], bench_vector(args->pattern, i),
-                                 args->peer);
-        if ((begin | end) % 16) {
-            store_bytes(args, begin, smaller(16 * first, end), lane, lanes);
-            store_bytes(args, 16 * (first > last ? first : last), end, lane, lanes);
+        const size_t first = (begin + 63) / 64, last = end / 64;
+        store_lines(args, first, last, lane, lanes);
+        if ((begin | end) % 64) {
+            store_bytes(args, begin, smaller(64 * first, end), lane, lanes);
+            store_bytes(args, 64 * (first > last ? first : last), end, lane, lanes);
         }
     }
 }

@@ -60,7 +60,9 @@ static iris_status time_methods(const session *run, const bench_method *const *m
     const bench_cell *cell = &run->cell;
     const uint64_t untimed = run->flags->warmups + 1, timed = run->flags->experiments;
     for (uint64_t turn = 0; turn < untimed + timed; turn++) {
-        for (size_t m = 0; m < count; m++) {
+        for (size_t place = 0; place < count; place++) {
+            /* Going first is a handicap, so the order alternates, and ends with the last method. */
+            const size_t m = (untimed + timed - turn) % 2 ? place : count - 1 - place;
             double seconds = 0;
             if (cell->dev.rank == cell->source)
                 BENCH_TRY(time_once(run, methods[m], &seconds));

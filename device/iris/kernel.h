@@ -48,34 +48,37 @@ IRIS_FUNCTION void *iris_shared_memory(void)
 #define IRIS_HAS_WIDE_() 0
 #endif
 
-/* With `alone` a constant, the compiler sees a block of one thread and vectorises strided loops. */
-#define IRIS_RUN_BLOCKS_(name, type, alone)                         \
-    iris_lane_ self = *lane;                                        \
-    if (alone) {                                                    \
-        self.thread = 0;                                            \
-        self.block_size = 1;                                        \
-    }                                                               \
-    for (uint32_t block = self.block; block < end_block; block++) { \
-        iris_become_lane_(&self, block);                            \
-        name##_body_((const type *)raw);                            \
+#define IRIS_RUN_BLOCKS_(name, self, args)                            \
+    for (uint32_t block = (self).block; block < end_block; block++) { \
+        iris_become_lane_(&(self), block);                            \
+        name##_body_(args);                                           \
     }
+
+/* The compiler sees a block of one thread, and arguments that no store can change. So it moves
+ * translations out of strided loops and vectorises them. */
+#define IRIS_RUN_ALONE_(name, type)       \
+    const type copy = *(const type *)raw; \
+    iris_lane_ self = *lane;              \
+    self.thread = 0;                      \
+    self.block_size = 1;                  \
+    IRIS_RUN_BLOCKS_(name, self, &copy)
 
 #define IRIS_KERNEL(name, type, args)                                                    \
     IRIS_FUNCTION void name##_body_(const type *__restrict args);                        \
     IRIS_WIDE_ static void name##_wide_(const void *raw, const iris_lane_ *lane,         \
                                         uint32_t end_block)                              \
     {                                                                                    \
-        IRIS_RUN_BLOCKS_(name, type, 1)                                                  \
+        IRIS_RUN_ALONE_(name, type)                                                      \
     }                                                                                    \
     static void name##_run_(const void *raw, const iris_lane_ *lane, uint32_t end_block) \
     {                                                                                    \
         static const iris_lane_ host = IRIS_LONE_LANE_;                                  \
         if (lane->block_size > 1) {                                                      \
-            IRIS_RUN_BLOCKS_(name, type, 0)                                              \
+            IRIS_RUN_BLOCKS_(name, *lane, (const type *)raw)                             \
         } else if (IRIS_HAS_WIDE_()) {                                                   \
             name##_wide_(raw, lane, end_block);                                          \
         } else {                                                                         \
-            IRIS_RUN_BLOCKS_(name, type, 1)                                              \
+            IRIS_RUN_ALONE_(name, type)                                                  \
         }                                                                                \
         iris_become_lane_(&host, 0);                                                     \
     }                                                                                    \

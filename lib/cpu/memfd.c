@@ -13,8 +13,9 @@
 #define HUGE_PAGE ((size_t)2 << 20)
 /* Left to the rest of the system, because the kernel kills rather than refuses when it runs out. */
 #define SPARE_MEMORY ((uint64_t)64 << 20)
-/* A signal undoes the call that it interrupts, so one long call might never finish. */
-#define COMMIT_STEP ((size_t)8 << 20)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
 
 static size_t whole_pages(size_t bytes)
 {
@@ -94,9 +95,6 @@ iris_status iris_memfd_can_back(const iris_segment *segment, size_t end, int sha
 {
     if (end <= segment->committed)
         return IRIS_OK;
-    /* Reading the limits takes longer than backing a few pages, so do it once in each MiB. */
-    if (end >> 20 == segment->committed >> 20)
-        return IRIS_OK;
     const uint64_t growth = end - segment->committed;
     const uint64_t page_tables = growth / 512 * (uint64_t)sharers;
     const uint64_t available = iris_available_memory();
@@ -109,10 +107,24 @@ iris_status iris_memfd_can_back(const iris_segment *segment, size_t end, int sha
         sharers, sharers == 1 ? "" : "s", IRIS_SIZE(growth), IRIS_SIZE(available));
 }
 
-static iris_status commit(iris_segment *segment, size_t end)
+/* Shared memory rarely gets huge pages by itself, but one small page can be collapsed into one.
+ * That spares every rank 511 of 512 page faults and TLB misses. */
+static bool back_with_huge_page(const iris_segment *segment, size_t at)
 {
+    return fallocate(segment->fd, 0, (off_t)at, 1) == 0 &&
+           madvise(segment->base + at, HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
+/* In steps, because a signal undoes the call that it interrupts. */
+static iris_status commit(iris_segment *segment, size_t wanted_end)
+{
+    const size_t rounded = iris_round_up(wanted_end, HUGE_PAGE);
+    const size_t end = rounded < segment->size ? rounded : segment->size;
+    int refusals = 0;
     for (size_t at = segment->committed; at < end;) {
-        const size_t step = end - at < COMMIT_STEP ? end - at : COMMIT_STEP;
+        const size_t step = end - at < HUGE_PAGE ? end - at : HUGE_PAGE;
+        if (step == HUGE_PAGE && refusals < 4)
+            refusals = back_with_huge_page(segment, at) ? 0 : refusals + 1;
         if (fallocate(segment->fd, 0, (off_t)at, (off_t)step) == 0) {
             at += step;
         } else if (errno != EINTR) {
@@ -133,7 +145,7 @@ iris_status iris_memfd_prepare(iris_driver *driver, iris_segment *segment, size_
     const size_t end = offset + bytes;
     const size_t used_before = end < segment->committed ? end : segment->committed;
     if (end > segment->committed)
-        IRIS_TRY(commit(segment, whole_pages(end)));
+        IRIS_TRY(commit(segment, end));
     if (offset < used_before)
         memset(segment->base + offset, 0, used_before - offset);
     return IRIS_OK;

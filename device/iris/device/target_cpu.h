@@ -16,7 +16,6 @@
 
 /* Sanitizers do not see streaming stores, so their builds use plain ones. */
 #if defined(__x86_64__) && !defined(IRIS_TSAN_) && !defined(IRIS_ASAN_)
-#include <emmintrin.h>
 #define IRIS_STREAM_X86_ 1
 #elif defined(__aarch64__) && !defined(IRIS_TSAN_) && !defined(IRIS_ASAN_)
 #define IRIS_STREAM_ARM_ 1
@@ -108,7 +107,14 @@ IRIS_FUNCTION void iris_stream64_(void *to, uint64_t value)
 IRIS_FUNCTION void iris_stream128_(void *to, iris_vec16 value)
 {
 #if defined(IRIS_STREAM_X86_)
-    _mm_stream_si128((__m128i *)to, _mm_set_epi64x((long long)value.high, (long long)value.low));
+    typedef uint64_t pair __attribute__((vector_size(16), may_alias));
+    const pair both = {value.low, value.high};
+#ifdef __clang__
+    __builtin_nontemporal_store(both, (pair *)to);
+#else
+    /* To GCC the intrinsic is a call, which keeps it from moving anything out of the loop. */
+    __asm__("%vmovntdq %1, %0" : "=m"(*(pair *)to) : "x"(both));
+#endif
 #elif defined(IRIS_STREAM_ARM_)
     __asm__ volatile("stnp %1, %2, %0" : "=Q"(*(iris_vec16 *)to) : "r"(value.low), "r"(value.high));
 #else
