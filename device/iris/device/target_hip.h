@@ -57,21 +57,25 @@ IRIS_FUNCTION void iris_group_sync_(iris_group group)
     }
 }
 
+/* The address space sets a streaming store apart from a plain one in another branch. Without it,
+ * clang 15 merges the two and drops the hint. */
+#define IRIS_GLOBAL_(type, pointer) ((__attribute__((address_space(1))) type *)(pointer))
+
 IRIS_FUNCTION void iris_stream32_(void *to, uint32_t value)
 {
-    __builtin_nontemporal_store(value, (iris_word32_ *)to);
+    __builtin_nontemporal_store(value, IRIS_GLOBAL_(iris_word32_, to));
 }
 
 IRIS_FUNCTION void iris_stream64_(void *to, uint64_t value)
 {
-    __builtin_nontemporal_store(value, (iris_word64_ *)to);
+    __builtin_nontemporal_store(value, IRIS_GLOBAL_(iris_word64_, to));
 }
 
 IRIS_FUNCTION void iris_stream128_(void *to, iris_vec16 value)
 {
     typedef uint64_t pair __attribute__((vector_size(16), may_alias));
     const pair both = {value.low, value.high};
-    __builtin_nontemporal_store(both, (pair *)to);
+    __builtin_nontemporal_store(both, IRIS_GLOBAL_(pair, to));
 }
 
 /* A release covers streaming stores like any others, so only the compiler needs holding back. */
@@ -100,11 +104,11 @@ IRIS_FUNCTION void iris_hip_release_(iris_order order, iris_scope scope)
 #endif
 }
 
+/* What is left for an access that reads, after iris_hip_release_(). On this hardware, seq_cst
+ * differs from acquire and release only for a load. */
 IRIS_FUNCTION int iris_hip_order_(iris_order order)
 {
-    if (order == IRIS_SEQ_CST)
-        return __ATOMIC_SEQ_CST;
-    return order == IRIS_ACQUIRE || order == IRIS_ACQ_REL ? __ATOMIC_ACQUIRE : __ATOMIC_RELAXED;
+    return order == IRIS_RELAXED || order == IRIS_RELEASE ? __ATOMIC_RELAXED : __ATOMIC_ACQUIRE;
 }
 
 IRIS_FUNCTION int iris_hip_scope_(iris_scope scope)
@@ -129,14 +133,16 @@ IRIS_FUNCTION int iris_hip_scope_(iris_scope scope)
     IRIS_FUNCTION uint##bits##_t iris_load##bits##_(const void *from, iris_order order,          \
                                                     iris_scope scope)                            \
     {                                                                                            \
-        return __hip_atomic_load((const iris_word##bits##_ *)from, iris_hip_order_(order),       \
+        return __hip_atomic_load((const iris_word##bits##_ *)from,                               \
+                                 order == IRIS_SEQ_CST ? __ATOMIC_SEQ_CST                        \
+                                                       : iris_hip_order_(order),                 \
                                  iris_hip_scope_(scope));                                        \
     }                                                                                            \
     IRIS_FUNCTION void iris_store##bits##_(void *to, uint##bits##_t value, iris_order order,     \
                                            iris_scope scope)                                     \
     {                                                                                            \
         iris_hip_release_(order, scope);                                                         \
-        __hip_atomic_store((iris_word##bits##_ *)to, value, iris_hip_order_(order),              \
+        __hip_atomic_store((iris_word##bits##_ *)to, value, __ATOMIC_RELAXED,                    \
                            iris_hip_scope_(scope));                                              \
     }                                                                                            \
     IRIS_FUNCTION uint##bits##_t iris_cas##bits##_(                                              \
