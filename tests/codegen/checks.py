@@ -1,0 +1,58 @@
+"""Properties of a kernel's code. Each raises an AssertionError that shows what is wrong."""
+
+import re
+
+import pytest
+
+
+def fails(check, *arguments):
+    """For weakened operations: a check that cannot fail proves nothing."""
+    with pytest.raises(AssertionError):
+        check(*arguments)
+
+
+def loads(code, count):
+    assert len(code.having("load")) == count
+
+
+def no_call(code):
+    assert not [line for line in code.lines if re.match(r"call\b|s_swappc|s_setpc|s_call", line)]
+
+
+def no_local_memory(code):
+    assert code.stack_bytes == 0
+    assert not [access for access in code.accesses if access.space == "local"]
+
+
+def stays_global(code):
+    assert {access.space for access in code.accesses} == {"global"}
+
+
+def lean(code):
+    no_call(code)
+    no_local_memory(code)
+    stays_global(code)
+
+
+def widths(code, kind, expected):
+    assert [access.bytes for access in code.having(kind)] == expected
+
+
+def is_streaming(access):
+    return bool(re.search(r"\.cs\.| slc\b| nt\b", access.line))
+
+
+def streams(code):
+    assert {is_streaming(access) for access in code.having("store")} == {True}
+
+
+def repeats(code, pattern):
+    """A matching instruction lies between a label and a branch back to it."""
+    labels = {line[:-1]: at for at, line in enumerate(code.lines) if line.endswith(":")}
+    in_loops = [
+        inner
+        for at, line in enumerate(code.lines)
+        if line.startswith(("bra", "s_cbranch", "s_branch"))
+        for inner in code.lines[labels[line.split()[-1].rstrip(";")] : at]
+    ]
+    assert any(re.search(pattern, line) for line in in_loops)
