@@ -20,6 +20,8 @@ criterion = dependency('criterion', include_type: 'system', required: get_option
 public_includes = include_directories('device', 'host')
 private_includes = include_directories('.')
 
+programs = []  # what the tests run
+
 subdir('device')
 subdir('tools/toolchains')
 subdir('lib')

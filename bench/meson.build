@@ -12,9 +12,9 @@ harness_dep = declare_dependency(
 
 store_kernel = static_library('store', custom_target(input: 'store.c', kwargs: embed_kernels),
                               dependencies: harness_dep)
-benchmarks = {}
 foreach name, kernels : {'store_bench': store_kernel}
-  benchmarks += {name: executable(name, name + '.c', link_with: kernels, dependencies: harness_dep,
-                                  install: true, install_rpath: installed_rpath)}
-  benchmark(name, benchmarks[name], args: ['--validate', '--baseline'], timeout: 600)
+  program = executable(name, name + '.c', link_with: kernels, dependencies: harness_dep,
+                       install: true, install_rpath: installed_rpath)
+  benchmark(name, program, args: ['--validate', '--baseline'], timeout: 600)
+  programs += program
 endforeach

@@ -59,8 +59,7 @@ iris_status iris_bootstrap_start(iris_bootstrap *bootstrap)
         return iris_fail_no_memory();
     IRIS_TRY(greet(bootstrap));
     iris_identity mine;
-    iris_identify(&mine);
-    return iris_bootstrap_gather(bootstrap, IRIS_OK, &mine, sizeof mine,
+    return iris_bootstrap_gather(bootstrap, iris_identify(&mine), &mine, sizeof mine,
                                  (void **)&bootstrap->identities);
 }
 

@@ -30,6 +30,7 @@ struct iris_context {
     iris_watch_ *watch;
     iris_device device;
     iris_registry streams, events;
+    bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
     bool owned_by_launcher;
 };
 
@@ -60,6 +61,10 @@ iris_status iris_take_fault(iris_context *ctx);
 
 /* For calls that take a stream: checks the context and the stream, and takes any fault. */
 iris_status iris_begin_work(iris_context *ctx, iris_stream stream);
+
+/* Collective; call it before iris_drain(). A GPU can only be drained whole, which would break a
+ * graph capture of another rank in the process. So such ranks first wait for each other. */
+iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic);
 
 /* Waits for all of the rank's work. */
 iris_status iris_drain(iris_context *ctx);

@@ -71,15 +71,19 @@ iris_status iris_finalize(iris_context *ctx)
             ctx, __func__,
             iris_fail(IRIS_ERR_ARGUMENT, "iris_run finalises this context itself; just return"));
 
-    const iris_status drained = iris_drain(ctx);
-    const iris_status status =
-        iris_meet(&ctx->meeting, IRIS_TOPIC_FINALIZE,
-                  drained == IRIS_OK ? iris_take_fault(ctx) : drained, NULL, 0);
     iris_first_error outcome = {0};
-    iris_error_keep(&outcome, iris_report(ctx, __func__, status));
+    iris_error_keep(&outcome,
+                    iris_report(ctx, __func__, iris_gather_to_drain(ctx, IRIS_TOPIC_FINALIZE)));
+    const iris_status drained = iris_drain(ctx);
+    if (outcome.status == IRIS_OK) {
+        const iris_status own = drained == IRIS_OK ? iris_take_fault(ctx) : drained;
+        iris_error_keep(&outcome,
+                        iris_report(ctx, __func__,
+                                    iris_meet(&ctx->meeting, IRIS_TOPIC_FINALIZE, own, NULL, 0)));
+    }
     if (drained == IRIS_ERR_TIMEOUT)
         leave_everything_in_place(ctx);
     else
-        leave(ctx, status == IRIS_OK);
+        leave(ctx, outcome.status == IRIS_OK);
     return iris_error_restore(&outcome);
 }

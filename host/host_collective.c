@@ -5,6 +5,7 @@
 static iris_status barrier(iris_context *ctx)
 {
     IRIS_NEED(ctx);
+    IRIS_TRY(iris_gather_to_drain(ctx, IRIS_TOPIC_BARRIER));
     return iris_meet(&ctx->meeting, IRIS_TOPIC_BARRIER, iris_complete_work(ctx), NULL, 0);
 }
 

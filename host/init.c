@@ -75,8 +75,7 @@ static iris_status choose_place(start_up *start)
     const iris_status status = check_agreement(all, ctx->size);
     if (status == IRIS_OK) {
         iris_place(all, ctx->size, ctx->rank, &ctx->settings, start->topology, &start->placement);
-        ctx->driver->patience =
-            (iris_patience){ctx->settings.timeout, iris_is_crowded(all, ctx->size, ctx->rank)};
+        ctx->driver->patience = (iris_patience){ctx->settings.timeout, start->placement.crowded};
     }
     free(all);
     return status;
@@ -128,6 +127,37 @@ static iris_status check_links(const iris_context *ctx)
     return IRIS_OK;
 }
 
+static int ranks_on_device_in_process(const start_up *start, int rank)
+{
+    const iris_member *members = start->ctx->members;
+    const iris_identity *identities = start->bootstrap.identities;
+    int count = 0;
+    for (int other = 0; other < start->ctx->size; other++)
+        count += iris_same_process(&identities[rank], &identities[other]) &&
+                 strcmp(members[rank].device.id, members[other].device.id) == 0;
+    return count;
+}
+
+static void note_ranks_that_share_a_process(start_up *start)
+{
+    iris_context *ctx = start->ctx;
+    const iris_backend *backend = ctx->driver->backend;
+    int most = 1;
+    for (int rank = 0; rank < ctx->size && !is_on_cpu(ctx); rank++) {
+        const int count = ranks_on_device_in_process(start, rank);
+        most = count > most ? count : most;
+    }
+    ctx->device_is_shared_in_a_process = most > 1;
+    /* Each rank has a stream of its own and one of the library's. */
+    if (ctx->rank == 0 && most > 1 && 2 * most > backend->default_queues &&
+        !getenv(backend->queues_variable))
+        iris_log(&ctx->logger, IRIS_LOG_WARN,
+                 "%d ranks in one process share a GPU and its %d hardware queues, so a waiting "
+                 "kernel can hold up the work that it waits for; set %s=%d",
+                 most, backend->default_queues, backend->queues_variable,
+                 most < 16 ? 2 * most + 1 : 32);
+}
+
 static iris_status create_board(start_up *start)
 {
     iris_context *ctx = start->ctx;
@@ -155,6 +185,7 @@ static iris_status create_watch(iris_context *ctx)
 static iris_status create_memory(start_up *start)
 {
     iris_context *ctx = start->ctx;
+    note_ranks_that_share_a_process(start);
     IRIS_TRY(check_links(ctx));
     IRIS_TRY(create_watch(ctx));
     IRIS_TRY(create_board(start));

@@ -4,6 +4,7 @@
 static iris_status allocate(iris_context *ctx, size_t bytes, void **out)
 {
     IRIS_NEED(ctx);
+    IRIS_TRY(iris_gather_to_drain(ctx, IRIS_TOPIC_ALLOC));
     const size_t frees = iris_heap_count_frees(&ctx->heap);
     iris_status status;
     if (!out)

@@ -20,6 +20,7 @@ iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
     out->heap_size = settings->heap_size;
     out->device_count = driver->device_count;
     out->wanted_device = driver->preferred_device;
+    out->may_have_chosen_0 = driver->backend->starts_on_device_0;
     iris_topology_binding(topology, &out->binding);
     for (int device = 0; device < driver->device_count; device++) {
         cpu_set_t near;
@@ -49,8 +50,16 @@ static int users_of(const char *id, const iris_application *applications, const 
 
 static void choose_devices(const iris_application *applications, int count, int *chosen)
 {
+    bool program_chooses = false;
     for (int rank = 0; rank < count; rank++)
-        chosen[rank] = applications[rank].device_count == 1 ? 0 : applications[rank].wanted_device;
+        program_chooses |= applications[rank].wanted_device > 0;
+    for (int rank = 0; rank < count; rank++) {
+        const iris_application *applicant = &applications[rank];
+        chosen[rank] = applicant->wanted_device;
+        if (chosen[rank] < 0 &&
+            (applicant->device_count == 1 || (program_chooses && applicant->may_have_chosen_0)))
+            chosen[rank] = 0;
+    }
     for (int rank = 0; rank < count; rank++) {
         const iris_application *applicant = &applications[rank];
         int best = 0, least = 2 * count + 2;
@@ -87,9 +96,9 @@ void iris_place(const iris_application *applications, int count, int rank,
     out->device_sharers = users_of(own->device_ids[out->device], applications, chosen, count);
     out->cpu_warp_size = settings->cpu_warp_size;
 
-    int threads =
-        iris_topology_cores(topology, &own->binding) / rivals_for_cpus(applications, count, rank);
-    const int quota = iris_cpu_quota();
+    const int rivals = rivals_for_cpus(applications, count, rank), quota = iris_cpu_quota();
+    out->crowded = rivals > CPU_COUNT(&own->binding) || (quota && count > quota);
+    int threads = iris_topology_cores(topology, &own->binding) / rivals;
     if (quota && quota / count < threads)
         threads = quota / count;
     out->cpu_threads = settings->cpu_threads != IRIS_SETTING_AUTO ? settings->cpu_threads
@@ -106,11 +115,4 @@ void iris_place(const iris_application *applications, int count, int rank,
     out->cpus = own->binding;
     if (out->cpu_threads <= threads)
         iris_topology_share(topology, part, parts, &out->cpus);
-}
-
-bool iris_is_crowded(const iris_application *applications, int count, int rank)
-{
-    const int quota = iris_cpu_quota();
-    return rivals_for_cpus(applications, count, rank) > CPU_COUNT(&applications[rank].binding) ||
-           (quota && count > quota);
 }

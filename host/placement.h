@@ -11,6 +11,7 @@ typedef struct iris_application {
     uint64_t heap_size;
     cpu_set_t binding;
     int wanted_device; /* or -1 */
+    bool may_have_chosen_0;
     int device_count;
     uint64_t near_devices; /* a bit for each device close to the binding */
     char device_ids[IRIS_MAX_DEVICES][sizeof((iris_device_facts *)0)->id];
@@ -24,8 +25,5 @@ iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
  * CUDA_VISIBLE_DEVICES. */
 void iris_place(const iris_application *applications, int count, int rank,
                 const iris_settings *settings, const iris_topology *topology, iris_placement *out);
-
-/* Whether more ranks want this rank's CPUs than there are. */
-bool iris_is_crowded(const iris_application *applications, int count, int rank);
 
 #endif

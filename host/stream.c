@@ -31,6 +31,12 @@ static iris_status sync_one(void *driver, void *stream)
     return ((iris_driver *)driver)->backend->sync_stream(driver, stream);
 }
 
+iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic)
+{
+    return ctx->device_is_shared_in_a_process ? iris_meet(&ctx->meeting, topic, IRIS_OK, NULL, 0)
+                                              : IRIS_OK;
+}
+
 iris_status iris_drain(iris_context *ctx)
 {
     IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx->driver));

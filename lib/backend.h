@@ -38,6 +38,7 @@ typedef struct iris_placement {
     int device;
     int device_sharers; /* ranks on that device, this one included */
     cpu_set_t cpus;
+    bool crowded; /* more ranks want these CPUs than there are */
     int cpu_threads;
     int cpu_warp_size;
 } iris_placement;
@@ -76,6 +77,11 @@ typedef struct iris_launch_shape {
 typedef struct iris_backend {
     const char *name;
     uint32_t default_threads;
+    bool starts_on_device_0; /* so a thread that chose device 0 looks like one that chose none */
+    /* Streams beyond this many in a process share hardware queues, unless the variable adds some.
+     */
+    int default_queues;
+    const char *queues_variable;
 
     /* Finds the runtime and lists its devices, without starting any. */
     iris_status (*load)(iris_driver **out);

@@ -1,5 +1,6 @@
 #include "lib/system.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -44,17 +45,21 @@ static uint64_t inode_of(const char *path)
     return stat(path, &facts) == 0 ? facts.st_ino : 0;
 }
 
-void iris_identify(iris_identity *out)
+iris_status iris_identify(iris_identity *out)
 {
     static const char this_library = 0;
     memset(out, 0, sizeof *out);
     gethostname(out->host_name, sizeof out->host_name - 1);
-    if (!read_line("/proc/sys/kernel/random", "boot_id", "", out->boot_id, sizeof out->boot_id))
+    if (!read_line("/proc/sys/kernel/random", "boot_id", "", out->boot_id, sizeof out->boot_id)) {
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+            return iris_fail_errno(errno, "reading the host's boot id");
         memcpy(out->boot_id, out->host_name, sizeof out->boot_id - 1);
+    }
     out->network_namespace = inode_of("/proc/thread-self/ns/net");
     out->process[0] = (uint64_t)getpid();
     out->process[1] = inode_of("/proc/self/ns/pid");
     out->process[2] = (uintptr_t)&this_library;
+    return IRIS_OK;
 }
 
 bool iris_same_host(const iris_identity *a, const iris_identity *b)

@@ -2,9 +2,9 @@
 #ifndef IRIS_LIB_SYSTEM_H
 #define IRIS_LIB_SYSTEM_H
 
+#include "lib/error.h"
+
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 typedef struct iris_identity {
     char host_name[72];
@@ -13,7 +13,7 @@ typedef struct iris_identity {
     uint64_t process[3];
 } iris_identity;
 
-void iris_identify(iris_identity *out);
+iris_status iris_identify(iris_identity *out);
 
 /* Ranks on one host can reach each other's abstract sockets, so a network namespace is a host. */
 bool iris_same_host(const iris_identity *a, const iris_identity *b);

@@ -1,0 +1,30 @@
+scenario_sources = files(
+  'scenarios/failure.c', 'scenarios/heap.c', 'scenarios/lifecycle.c', 'scenarios/main.c',
+  'scenarios/support.c', 'scenarios/transfer.c',
+)
+foreach name : ['access', 'atomics', 'launch']
+  scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
+endforeach
+test_programs = [
+  executable('scenarios', scenario_sources, dependencies: [iris_dep, threads]),
+  executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', link_with: store_kernel,
+             dependencies: harness_dep),
+]
+
+if not criterion.found()
+  subdir_done()
+endif
+
+cmake_gpus = (have_cuda ? 'CUDA ' + cuda_archs[0] : '') + (have_hip ? ' HIP ' + hip_archs[0] : '')
+suite = executable('suite',
+  'unit/allocator.c', 'unit/bench.c', 'unit/half.c', 'unit/install.c', 'unit/placement.c',
+  'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c',
+  c_args: [
+    '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
+    '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),
+    '-DINSTALL_PREFIX="@0@"'.format(get_option('prefix')),
+    '-DCMAKE_GPUS="@0@"'.format(cmake_gpus),
+  ],
+  dependencies: [internals_dep, criterion, cc.find_library('m')],
+)
+test('suite', suite, depends: [test_programs, programs], timeout: 900)

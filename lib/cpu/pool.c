@@ -14,7 +14,7 @@ struct iris_pool {
     pthread_mutex_t lock;
     pthread_cond_t job_posted, helper_left;
     iris_cpu_job *job; /* open for helpers to join */
-    bool occupied, closing;
+    bool occupied, closing, crowded;
     uint64_t jobs_posted;
     int working;
     iris_first_error failure;
@@ -67,6 +67,7 @@ iris_status iris_pool_create(const iris_placement *placement, iris_pool **out)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->job_posted, NULL);
     pthread_cond_init(&pool->helper_left, NULL);
+    pool->crowded = placement->crowded;
     pool->warp_size = (uint32_t)placement->cpu_warp_size;
     for (; pool->helper_count < helpers; pool->helper_count++) {
         const iris_status status = iris_thread_start("iris-worker", &placement->cpus, helper_main,
@@ -105,11 +106,20 @@ static uint32_t chunk_for(const iris_pool *pool, iris_launch_shape shape)
     return chunk && !iris_race_check_is_on() ? chunk : 1;
 }
 
+static void yield_core(void *owner, iris_group group)
+{
+    (void)owner, (void)group;
+    sched_yield();
+}
+
 iris_status iris_pool_run(iris_pool *pool, const iris_kernel *kernel, iris_launch_shape shape,
                           const void *args)
 {
     if (shape.blocks == 1 && shape.threads == 1 && shape.shared_bytes == 0) {
-        const iris_lane_ only = {.block_size = 1, .grid_size = 1, .warp_size = pool->warp_size};
+        const iris_lane_ only = {.block_size = 1,
+                                 .grid_size = 1,
+                                 .warp_size = pool->warp_size,
+                                 .suspend = pool->crowded ? yield_core : NULL};
         kernel->run_on_cpu_(args, &only, 1);
         iris_streaming_fence();
         return IRIS_OK;

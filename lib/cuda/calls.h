@@ -72,6 +72,9 @@ typedef struct gpu_vendor_state {
 #define GPU_BACKEND "cuda"
 #define GPU_COMPILER "nvcc"
 #define GPU_LIBRARY "libcuda.so.1"
+#define GPU_STARTS_ON_DEVICE_0 false
+#define GPU_DEFAULT_QUEUES 8
+#define GPU_QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
 #define GPU_IMAGE cuda_image_
 #define GPU_UPGRADE "install a driver for CUDA 12 or later"
 #define GPU_IMPORT_CURE \

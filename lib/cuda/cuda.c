@@ -159,6 +159,12 @@ static void vendor_close_handle(gpu_driver *gpu, CUdeviceptr address)
     GPU_QUIETLY(gpu, ipc_close, address);
 }
 
+static iris_status vendor_check_image(gpu_driver *gpu, const void *image)
+{
+    (void)gpu, (void)image;
+    return IRIS_OK;
+}
+
 static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,
                                CUstream stream)
 {

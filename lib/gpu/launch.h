@@ -20,6 +20,7 @@ static iris_status load_function(gpu_driver *gpu, loaded_kernel *entry)
         if (other->kernel->GPU_IMAGE == image)
             entry->module = other->module;
     if (!entry->module) {
+        IRIS_TRY(vendor_check_image(gpu, image));
         IRIS_TRY(GPU_CALL(gpu, module_load, &entry->module, image));
         entry->owns_module = true;
     }
@@ -27,16 +28,6 @@ static iris_status load_function(gpu_driver *gpu, loaded_kernel *entry)
         GPU_CALL(gpu, module_function, &entry->function, entry->module, entry->kernel->name_);
     if (status != IRIS_OK && entry->owns_module)
         GPU_QUIETLY(gpu, module_unload, entry->module);
-    return status;
-}
-
-/* The first launch may come during graph capture, where loading needs the relaxed mode. */
-static iris_status load_function_relaxed(gpu_driver *gpu, loaded_kernel *entry)
-{
-    gpu_capture_mode mode = GPU_CAPTURE_RELAXED;
-    IRIS_TRY(GPU_CALL(gpu, exchange_capture_mode, &mode));
-    const iris_status status = load_function(gpu, entry);
-    GPU_QUIETLY(gpu, exchange_capture_mode, &mode);
     return status;
 }
 
@@ -53,7 +44,7 @@ static iris_status add_kernel(gpu_driver *gpu, const iris_kernel *kernel, const 
         return iris_fail_no_memory();
     entry->kernel = kernel;
     entry->next = atomic_load(&gpu->kernels);
-    const iris_status status = load_function_relaxed(gpu, entry);
+    const iris_status status = load_function(gpu, entry);
     if (status != IRIS_OK) {
         iris_error_prefix("loading kernel %s for the %s: ", kernel->name_,
                           gpu->base.devices[gpu->base.device].name);

@@ -45,11 +45,11 @@ static iris_status allocate(iris_driver *driver, size_t bytes, iris_segment *out
 static void release(iris_driver *driver, iris_segment *segment)
 {
     gpu_driver *gpu = gpu_of(driver);
-    gpu_saved saved;
-    if (!gpu_enter_quietly(gpu, &saved))
+    gpu_visit visit;
+    if (!gpu_enter_quietly(gpu, &visit))
         return;
     GPU_QUIETLY(gpu, free, address_of(segment->base));
-    vendor_leave(gpu, saved);
+    gpu_leave(gpu, visit);
 }
 
 static iris_status get_handle(gpu_driver *gpu, const iris_segment *segment, iris_handle *out)
@@ -89,12 +89,12 @@ static iris_status import_segment(iris_driver *driver, const iris_handle *handle
 static void close_import(iris_driver *driver, char *base, size_t size)
 {
     gpu_driver *gpu = gpu_of(driver);
-    gpu_saved saved;
+    gpu_visit visit;
     (void)size;
-    if (!gpu_enter_quietly(gpu, &saved))
+    if (!gpu_enter_quietly(gpu, &visit))
         return;
     vendor_close_handle(gpu, address_of(base));
-    vendor_leave(gpu, saved);
+    gpu_leave(gpu, visit);
 }
 
 /* Access is never disabled again: the program, or another context, may rely on it. */
@@ -137,11 +137,11 @@ static iris_status allocate_pinned(iris_driver *driver, size_t bytes, void **hos
 static void release_pinned(iris_driver *driver, void *host)
 {
     gpu_driver *gpu = gpu_of(driver);
-    gpu_saved saved;
-    if (!gpu_enter_quietly(gpu, &saved))
+    gpu_visit visit;
+    if (!gpu_enter_quietly(gpu, &visit))
         return;
     GPU_QUIETLY(gpu, host_free, host);
-    vendor_leave(gpu, saved);
+    gpu_leave(gpu, visit);
 }
 
 typedef struct memory_work {

@@ -69,6 +69,8 @@ static gpu_result vendor_enable_peer(gpu_driver *gpu, const gpu_driver *owner);
 static iris_status vendor_allocate(gpu_driver *gpu, size_t bytes, gpu_address *out);
 static iris_status vendor_open_handle(gpu_driver *gpu, gpu_ipc_handle handle, gpu_address *out);
 static void vendor_close_handle(gpu_driver *gpu, gpu_address address);
+/* Refuses an image that the runtime would not survive being given. */
+static iris_status vendor_check_image(gpu_driver *gpu, const void *image);
 static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,
                                gpu_stream stream);
 
@@ -104,22 +106,45 @@ static iris_status gpu_check(gpu_driver *gpu, const char *symbol, gpu_result cod
 #define GPU_QUIETLY(gpu, field, ...) \
     ((gpu)->api.field(__VA_ARGS__) == GPU_SUCCESS ? (void)0 : vendor_forget_error(gpu))
 
+typedef struct gpu_visit {
+    gpu_saved device;
+    gpu_capture_mode capture_mode;
+} gpu_visit;
+
+/* In any mode but the relaxed one, a graph capture in this or another thread forbids polling,
+ * allocating and loading, even on streams that it does not involve. */
+static iris_status gpu_enter(gpu_driver *gpu, gpu_visit *visit)
+{
+    IRIS_TRY(vendor_enter(gpu, &visit->device));
+    visit->capture_mode = GPU_CAPTURE_RELAXED;
+    const iris_status status = GPU_CALL(gpu, exchange_capture_mode, &visit->capture_mode);
+    if (status != IRIS_OK)
+        vendor_leave(gpu, visit->device);
+    return status;
+}
+
+static void gpu_leave(gpu_driver *gpu, gpu_visit visit)
+{
+    GPU_QUIETLY(gpu, exchange_capture_mode, &visit.capture_mode);
+    vendor_leave(gpu, visit.device);
+}
+
 /* Returns the value of `work`, which runs with the device current. */
 #define GPU_RETURN_ON_DEVICE(gpu, work)       \
     do {                                      \
-        gpu_saved saved;                      \
-        IRIS_TRY(vendor_enter(gpu, &saved));  \
+        gpu_visit visit;                      \
+        IRIS_TRY(gpu_enter(gpu, &visit));     \
         const iris_status on_device = (work); \
-        vendor_leave(gpu, saved);             \
+        gpu_leave(gpu, visit);                \
         return on_device;                     \
     } while (0)
 
 /* Enters for clean-up: whether that worked, with the thread's error text left alone. */
-static bool gpu_enter_quietly(gpu_driver *gpu, gpu_saved *saved)
+static bool gpu_enter_quietly(gpu_driver *gpu, gpu_visit *visit)
 {
     iris_first_error before = {0};
     iris_error_keep(&before, IRIS_ERR_DRIVER);
-    const bool entered = vendor_enter(gpu, saved) == IRIS_OK;
+    const bool entered = gpu_enter(gpu, visit) == IRIS_OK;
     iris_error_restore(&before);
     return entered;
 }

@@ -82,8 +82,8 @@ static iris_status open_device(iris_driver *driver, const iris_placement *placem
 static void unload(iris_driver *driver)
 {
     gpu_driver *gpu = gpu_of(driver);
-    gpu_saved saved;
-    const bool entered = driver->device >= 0 && gpu_enter_quietly(gpu, &saved);
+    gpu_visit visit;
+    const bool entered = driver->device >= 0 && gpu_enter_quietly(gpu, &visit);
     for (private_stream *own = gpu->idle_streams, *next; own; own = next) {
         next = own->next;
         destroy_private_stream(gpu, own);
@@ -95,7 +95,7 @@ static void unload(iris_driver *driver)
         free(entry);
     }
     if (entered)
-        vendor_leave(gpu, saved);
+        gpu_leave(gpu, visit);
     if (driver->device >= 0)
         vendor_close(gpu);
     pthread_mutex_destroy(&gpu->kernels_lock);
@@ -106,6 +106,9 @@ static void unload(iris_driver *driver)
 const iris_backend GPU_TABLE = {
     .name = GPU_BACKEND,
     .default_threads = 256,
+    .starts_on_device_0 = GPU_STARTS_ON_DEVICE_0,
+    .default_queues = GPU_DEFAULT_QUEUES,
+    .queues_variable = GPU_QUEUES_VARIABLE,
     .load = load,
     .link = link_devices,
     .open = open_device,

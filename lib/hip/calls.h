@@ -63,12 +63,16 @@ typedef int gpu_saved;
 
 typedef struct gpu_vendor_state {
     int runtime_version;
+    hipError_t (*properties_of_rocm_5)(void *properties, int device);
 } gpu_vendor_state;
 
 #define GPU_TABLE iris_hip_backend
 #define GPU_BACKEND "hip"
 #define GPU_COMPILER "hipcc"
 #define GPU_LIBRARY "libamdhip64"
+#define GPU_STARTS_ON_DEVICE_0 true
+#define GPU_DEFAULT_QUEUES 4
+#define GPU_QUEUES_VARIABLE "GPU_MAX_HW_QUEUES"
 #define GPU_IMAGE hip_image_
 #define GPU_UPGRADE "install ROCm 5.2 or later"
 #define GPU_IMPORT_CURE                                                                       \

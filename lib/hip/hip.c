@@ -84,14 +84,17 @@ static iris_status vendor_load(gpu_driver *gpu)
     if (version < ROCM_VERSION(5, 2))
         return iris_fail(IRIS_ERR_DRIVER, "the runtime is HIP %s; " GPU_UPGRADE, gpu->base.version);
 
+    if (version < ROCM_VERSION(6, 0))
+        IRIS_TRY(gpu_find(library, "hipGetDeviceProperties", &gpu->vendor.properties_of_rocm_5));
+
     /* Device 0 is current in a thread that never chose, so only another one shows a choice. */
     IRIS_TRY(GPU_CALL(gpu, current_device, &current));
     gpu->base.preferred_device = current > 0 ? current : -1;
     return IRIS_OK;
 }
 
-/* The UUID may be a placeholder, and partitions of a GPU may share it, so the PCI address is added.
- */
+/* The UUID may be a placeholder, so the PCI address is added. Partitions of a GPU may share both,
+ * and are numbered. */
 static iris_status vendor_identify(gpu_driver *gpu, int device, iris_device_facts *facts)
 {
     hipUUID uuid = {{0}};
@@ -100,7 +103,12 @@ static iris_status vendor_identify(gpu_driver *gpu, int device, iris_device_fact
     for (size_t i = 0; i < sizeof uuid.bytes && uuid.bytes[i]; i++)
         *end++ = (char)(uuid.bytes[i] > ' ' && uuid.bytes[i] <= '~' ? uuid.bytes[i] : '?');
     *end++ = '@';
-    stpcpy(end, facts->pci);
+    end = stpcpy(end, facts->pci);
+    int twins = 0;
+    for (int earlier = 0; earlier < device; earlier++)
+        twins += strncmp(gpu->base.devices[earlier].id, facts->id, (size_t)(end - facts->id)) == 0;
+    if (twins)
+        snprintf(end, 8, "#%u", (unsigned)twins % IRIS_MAX_DEVICES);
     return IRIS_OK;
 }
 
@@ -153,7 +161,12 @@ static iris_status vendor_allocate(gpu_driver *gpu, size_t bytes, void **out)
             return gpu_check(gpu, gpu_symbols.allocate, code);
         vendor_forget_error(gpu);
     }
-    return GPU_CALL(gpu, allocate, out, bytes, hipDeviceMallocFinegrained);
+    const iris_status status = GPU_CALL(gpu, allocate, out, bytes, hipDeviceMallocFinegrained);
+    const char *obstacle =
+        status == IRIS_OK ? NULL : vendor_sharing_obstacle(gpu, gpu->base.device);
+    if (obstacle)
+        iris_error_append("; %s", obstacle);
+    return status;
 }
 
 /* HIP does not count the opens of a handle, so ranks of one process share theirs here. */
@@ -213,6 +226,53 @@ static void vendor_close_handle(gpu_driver *gpu, void *address)
         free(entry);
     }
     pthread_mutex_unlock(&opened_lock);
+}
+
+/* A bundle is a magic text, a count, and for each entry its offset, size, name length and name. */
+static bool bundle_has(const char *image, const char *architecture)
+{
+    static const char magic[] = "__CLANG_OFFLOAD_BUNDLE__";
+    const size_t length = strlen(architecture);
+    uint64_t count, entry[3];
+    if (memcmp(image, magic, sizeof magic - 1) != 0)
+        return false;
+    memcpy(&count, image + sizeof magic - 1, sizeof count);
+    for (const char *at = image + sizeof magic - 1 + sizeof count; count--; at += entry[2]) {
+        memcpy(entry, at, sizeof entry);
+        at += sizeof entry;
+        const char *found = memmem(at, entry[2], architecture, length);
+        if (found && (found + length == at + entry[2] || found[length] == ':'))
+            return true;
+    }
+    return false;
+}
+
+/* ROCm 5 aborts the process unless an image has code for every GPU that is visible. */
+static iris_status vendor_check_image(gpu_driver *gpu, const void *image)
+{
+    enum {
+        ARCHITECTURE_OFFSET = 396,
+        PROPERTIES_BYTES = 1024
+    }; /* in its hipDeviceProp_t */
+#if HIP_VERSION_MAJOR == 5
+    _Static_assert(offsetof(hipDeviceProp_t, gcnArchName) == ARCHITECTURE_OFFSET &&
+                       sizeof(hipDeviceProp_t) <= PROPERTIES_BYTES,
+                   "the layout of ROCm 5");
+#endif
+    for (int device = 0; gpu->vendor.properties_of_rocm_5 && device < gpu->base.device_count;
+         device++) {
+        _Alignas(16) char properties[PROPERTIES_BYTES] = "";
+        char *architecture = properties + ARCHITECTURE_OFFSET;
+        IRIS_TRY(gpu_check(gpu, "hipGetDeviceProperties",
+                           gpu->vendor.properties_of_rocm_5(properties, device)));
+        architecture[strcspn(architecture, ":")] = '\0';
+        if (!bundle_has(image, architecture))
+            return iris_fail(IRIS_ERR_UNSUPPORTED,
+                             "it has no uncompressed code for GPU %d, a %s; build for that too, or "
+                             "hide that GPU with HIP_VISIBLE_DEVICES",
+                             device, architecture);
+    }
+    return IRIS_OK;
 }
 
 static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,

@@ -66,10 +66,15 @@ endif
 public_include_args = ['-I' + meson.project_source_root() / 'device',
                        '-I' + meson.project_source_root() / 'host']
 
+kernel_defines = []
+foreach arg : get_option('c_args')
+  kernel_defines += arg.startswith('-D') ? [arg] : []
+endforeach
+
 # custom_target(input: 'kernels.c', kwargs: embed_kernels) gives the file to compile in its place.
 embed_kernels = {
   'output': '@BASENAME@.embedded.c',
   'depfile': '@BASENAME@.embedded.d',
   'command': [embed_command, iris_embed, embed_targets, '--depfile=@DEPFILE@', '@INPUT@',
-              '-o', '@OUTPUT@', '--', public_include_args],
+              '-o', '@OUTPUT@', '--', public_include_args, kernel_defines],
 }

@@ -44,12 +44,14 @@ __extension__ typedef _Float16 iris_native_half_;
 #endif
 
 /* Fundamental types only: each fixed-width type is one of them. */
-#define IRIS_ACCESS_TYPES_(X)                                                                   \
-    X(char, char)                                                                               \
-    X(schar, signed char) X(uchar, unsigned char) X(short, short) X(ushort, unsigned short)     \
-        X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) X(llong, long long) \
-            X(ullong, unsigned long long) X(float, float) X(double, double) X(fp16, iris_fp16)  \
-                X(bf16, iris_bf16) X(vec16, iris_vec16) IRIS_NATIVE_HALF_(X)
+/* clang-format off */
+#define IRIS_ACCESS_TYPES_(X) \
+    X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short) \
+    X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) \
+    X(ulong, unsigned long) X(llong, long long) X(ullong, unsigned long long) X(float, float) \
+    X(double, double) X(fp16, iris_fp16) X(bf16, iris_bf16) X(vec16, iris_vec16) \
+    IRIS_NATIVE_HALF_(X)
+/* clang-format on */
 
 #ifdef __cplusplus
 

@@ -5,10 +5,12 @@
 
 #include <iris/device/translate.h>
 
-#define IRIS_INTEGER_TYPES_(X, op)                                                  \
-    X(op, int, int, 32)                                                             \
-    X(op, uint, unsigned, 32) X(op, long, long, 64) X(op, ulong, unsigned long, 64) \
-        X(op, llong, long long, 64) X(op, ullong, unsigned long long, 64)
+/* clang-format off */
+#define IRIS_INTEGER_TYPES_(X, op) \
+    X(op, int, int, 32) X(op, uint, unsigned, 32) X(op, long, long, 64) \
+    X(op, ulong, unsigned long, 64) X(op, llong, long long, 64) \
+    X(op, ullong, unsigned long long, 64)
+/* clang-format on */
 #define IRIS_FLOAT_TYPES_(X, op) X(op, float, float, 32) X(op, double, double, 64)
 #define IRIS_NUMBER_TYPES_(X, op) IRIS_INTEGER_TYPES_(X, op) IRIS_FLOAT_TYPES_(X, op)
 

@@ -1,0 +1,55 @@
+/* Every multi-rank scenario: SCENARIO(name, rank counts, traits). Each runs on every backend that
+ * is present, as processes and as threads, unless its traits say otherwise. */
+
+/* heap.c */
+SCENARIO(blocks_are_zeroed_aligned_and_symmetric, ALL_COUNTS, 0)
+SCENARIO(the_whole_heap_is_the_users, ALL_COUNTS, 0)
+SCENARIO(unequal_sizes_fail_on_every_rank, SEVERAL, 0)
+SCENARIO(a_block_is_reused_only_when_all_have_freed_it, SEVERAL, 0)
+SCENARIO(a_quarter_of_the_heap_cycles_thousands_of_times, ON(1) | ON(2) | ON(3), 0)
+SCENARIO(thousands_of_frees_are_reclaimed_at_once, ON(2), 0)
+SCENARIO(free_does_not_wait_for_a_collective, ON(2), 0)
+SCENARIO(zeroing_never_erases_an_early_write, SEVERAL, 0)
+SCENARIO(reuse_waits_for_enqueued_work, ON(2), 0)
+SCENARIO(bad_frees_are_named, ON(1), 0)
+SCENARIO(a_shortage_of_memory_is_an_error_at_allocation, ON(2), CPU_ONLY)
+
+/* transfer.c */
+SCENARIO(writes_and_reads_reach_every_pair, ALL_COUNTS, 0)
+SCENARIO(writes_leave_their_neighbours_alone, ON(2), 0)
+SCENARIO(host_bytes_come_from_any_root, ALL_COUNTS, 0)
+SCENARIO(heap_bases_translate_like_kernels, ON(3), 0)
+SCENARIO(bad_arguments_are_named, ON(2), 0)
+SCENARIO(streams_keep_their_order_and_events_their_time, ON(2), 0)
+
+/* access.c */
+SCENARIO(every_type_is_stored_and_loaded, ALL_COUNTS, 0)
+SCENARIO(offsets_and_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
+SCENARIO(a_bad_peer_faults, ON(1), CPU_ONLY | LAUNCHES)
+
+/* atomics.c */
+SCENARIO(atomics_give_the_old_value_and_the_right_new_one, ON(1) | ON(2), 0)
+SCENARIO(contended_atomics_lose_nothing, ALL_COUNTS, 0)
+SCENARIO(a_release_publishes_earlier_stores, SEVERAL, 0)
+
+/* launch.c */
+SCENARIO(every_thread_of_every_block_runs_once, ON(1), 0)
+SCENARIO(barriers_order_shared_memory, ON(1), 0)
+SCENARIO(resident_blocks_can_wait_for_each_other, ON(1), 0)
+SCENARIO(several_cpu_threads_share_a_launch, ON(1) | ON(2), CPU_ONLY)
+SCENARIO(mixed_barriers_are_an_error, ON(1), CPU_ONLY)
+SCENARIO(bad_launches_are_named, ON(1), 0)
+
+/* lifecycle.c */
+SCENARIO(restarting_leaks_nothing, ON(1) | ON(3), 0)
+SCENARIO(teams_live_side_by_side, ON(8), 0)
+SCENARIO(start_up_fails_on_every_rank_or_on_none, SEVERAL, 0)
+SCENARIO(running_out_of_descriptors_fails_cleanly, ON(3), CPU_ONLY | PROCESSES_ONLY)
+SCENARIO(the_largest_job_starts, ON(1), CPU_ONLY | LAUNCHES)
+
+/* failure.c */
+SCENARIO(a_missing_rank_is_named_at_the_deadline, SEVERAL, 0)
+SCENARIO(a_close_call_ends_alike_on_every_rank, ON(3), CPU_ONLY)
+SCENARIO(different_collectives_are_a_mismatch, SEVERAL, 0)
+SCENARIO(a_dead_rank_is_noticed, ON(3), LAUNCHES | PROCESSES_ONLY)
+SCENARIO(a_rank_that_gives_up_frees_its_peers, ON(3), LAUNCHES)

@@ -1,0 +1,162 @@
+/* Runs one scenario on the backend that IRIS_BACKEND names, at each of its rank counts. Each run is
+ * a child of a process that has not touched a GPU, and has a deadline. */
+#include "scenario.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define ON(count) (1U << (count))
+#define SEVERAL (ON(2) | ON(3) | ON(8))
+#define ALL_COUNTS (ON(1) | SEVERAL)
+#define DEADLINE_SECONDS 150
+
+enum trait {
+    CPU_ONLY = 1,
+    PROCESSES_ONLY = 2,
+    LAUNCHES = 4, /* starts its own ranks, as many as the count */
+    LARGE = 8     /* takes gigabytes, too many for a sanitizer or a stand-in */
+};
+
+typedef struct scenario {
+    const char *name;
+    void (*run)(world *w);
+    unsigned counts, traits;
+} scenario;
+
+static const scenario scenarios[] = {
+#define SCENARIO(name, counts, traits) {#name, name, counts, traits},
+#include "list.h"
+};
+
+typedef struct selection {
+    const scenario *chosen;
+    unsigned counts;
+    bool processes, threads, small;
+} selection;
+
+typedef struct run {
+    const scenario *chosen;
+    int ranks;
+    bool threads;
+} run;
+
+static int rank_main(iris_context *ctx, void *argument)
+{
+    const run *plan = argument;
+    world w = world_of(ctx, plan->threads);
+    plan->chosen->run(&w);
+    return 0;
+}
+
+static int do_nothing(iris_context *ctx, void *argument)
+{
+    (void)ctx, (void)argument;
+    return 0;
+}
+
+static void run_here(run *plan)
+{
+    iris_options options = IRIS_OPTIONS_INIT;
+    options.heap_size = HEAP_BYTES;
+    if (!plan->chosen) {
+        if (iris_run(1, IRIS_RUN_THREADS, &options, do_nothing, NULL) == IRIS_ERR_UNSUPPORTED)
+            skip(iris_last_error());
+    } else if (plan->chosen->traits & LAUNCHES) {
+        plan->chosen->run(&(world){.size = plan->ranks, .threads = plan->threads});
+    } else if (iris_run(plan->ranks, plan->threads ? IRIS_RUN_THREADS : IRIS_RUN_PROCESSES,
+                        &options, rank_main, plan) != IRIS_OK) {
+        if (strstr(iris_last_error(), "exited with status 77"))
+            _exit(EXIT_SKIPPED);
+        fail_at(__FILE__, __LINE__, "iris_run");
+    }
+}
+
+static int run_in_child(run plan)
+{
+    const pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        alarm(DEADLINE_SECONDS);
+        run_here(&plan);
+        exit(EXIT_SUCCESS);
+    }
+    int how;
+    CHECK(waitpid(child, &how, 0) == child);
+    if (WIFEXITED(how) && (WEXITSTATUS(how) == EXIT_SUCCESS || WEXITSTATUS(how) == EXIT_SKIPPED))
+        return WEXITSTATUS(how);
+    fprintf(stderr, "%s failed on %d ranks as %s%s%s\n",
+            plan.chosen ? plan.chosen->name : "starting", plan.ranks,
+            plan.threads ? "threads" : "processes", WIFSIGNALED(how) ? ": " : "",
+            WIFSIGNALED(how) ? strsignal(WTERMSIG(how)) : "");
+    return EXIT_FAILURE;
+}
+
+static int run_selection(const selection *wanted)
+{
+    const scenario *chosen = wanted->chosen;
+    const char *backend = getenv("IRIS_BACKEND");
+    CHECK(backend);
+    if (strcmp(backend, "cpu") != 0) {
+        if (chosen->traits & CPU_ONLY)
+            skip("it is about the cpu backend");
+        const int present = run_in_child((run){NULL, 1, true});
+        if (present != EXIT_SUCCESS)
+            return present;
+    }
+    if (wanted->small && chosen->traits & LARGE)
+        skip("it is too large for this run");
+
+    int outcome = EXIT_SKIPPED;
+    for (int ranks = 1; ranks <= 8; ranks++) {
+        for (int threads = 0; threads < 2 && chosen->counts & wanted->counts & ON(ranks);
+             threads++) {
+            if (threads ? !wanted->threads || chosen->traits & PROCESSES_ONLY : !wanted->processes)
+                continue;
+            outcome = run_in_child((run){chosen, ranks, threads});
+            if (outcome != EXIT_SUCCESS)
+                return outcome;
+        }
+    }
+    if (outcome == EXIT_SKIPPED)
+        skip("it does not run in that way");
+    return outcome;
+}
+
+int main(int argc, char **argv)
+{
+    selection wanted = {.counts = ALL_COUNTS, .processes = true, .threads = true};
+    bool understood = true;
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--list") == 0) {
+            for (size_t s = 0; s < COUNT_OF(scenarios); s++)
+                puts(scenarios[s].name);
+            return EXIT_SUCCESS;
+        }
+        if (strcmp(argv[i], "--processes") == 0)
+            wanted.threads = false;
+        else if (strcmp(argv[i], "--threads") == 0)
+            wanted.processes = false;
+        else if (strcmp(argv[i], "--small") == 0)
+            wanted.small = true;
+        else if (strcmp(argv[i], "--few") == 0)
+            wanted.counts &= ~ON(8);
+        else if (wanted.chosen || i + 1 < argc)
+            understood = false;
+        for (size_t s = 0; s < COUNT_OF(scenarios); s++)
+            if (strcmp(argv[i], scenarios[s].name) == 0)
+                wanted.chosen = &scenarios[s];
+    }
+    if (!understood || !wanted.chosen) {
+        fputs("usage: scenarios --list | [--processes | --threads] [--small] [--few] NAME\n",
+              stderr);
+        return 2;
+    }
+    setenv("IRIS_BACKEND", "cpu", 0);
+    setenv("IRIS_TIMEOUT", "60", 0);
+    return run_selection(&wanted);
+}

@@ -1,0 +1,76 @@
+/* What scenarios are written with. They use only the public headers and no test framework, so they
+ * run on any machine that builds the library. */
+#ifndef TESTS_SCENARIO_H
+#define TESTS_SCENARIO_H
+
+#include <iris/iris.h>
+
+#include <stdbool.h>
+#include <string.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+#define HEAP_BYTES (64 * MIB)
+#define EXIT_SKIPPED 77
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+typedef struct world {
+    iris_context *ctx; /* NULL in a scenario that launches its own ranks */
+    iris_device dev;
+    int rank, size;
+    int next, previous; /* around the ring */
+    bool threads;
+} world;
+
+#define SCENARIO(name, counts, traits) void name(world *w);
+#include "list.h"
+#undef SCENARIO
+
+/* These end the process, with the place and the library's last error. */
+_Noreturn void fail_at(const char *file, int line, const char *what);
+_Noreturn void skip(const char *why);
+
+#define CHECK(condition) ((condition) ? (void)0 : fail_at(__FILE__, __LINE__, #condition))
+#define OK(call) CHECK((call) == IRIS_OK)
+#define SAYS(text) CHECK(strstr(iris_last_error(), text))
+#define FAILS(call, status, text) (CHECK((call) == (status)), SAYS(text))
+#define LAUNCH(w, kernel, grid, args, stream) \
+    OK(iris_launch((w)->ctx, &(kernel), grid, &(args), sizeof(args), stream))
+#define GRID(blocks, threads) ((iris_grid){blocks, threads, 0})
+
+world world_of(iris_context *ctx, bool threads);
+iris_rank_info own_info(const world *w);
+void *allocate(const world *w, size_t bytes);
+
+/* Another context over the same ranks. */
+iris_status start_another(const world *w, const iris_options *options, iris_context **out);
+iris_options small_heap(void);
+
+/* Test data depends on the position, the rank and the round, so that a wrong offset, a wrong peer
+ * and a stale buffer all show. */
+unsigned char byte_for(size_t position, int rank, int round);
+unsigned char *new_data(size_t bytes, int rank, int round);
+void write_data(const world *w, void *remote, size_t bytes, int peer, int round);
+
+/* Whether this rank's heap holds the data of a rank and round, or zeros. */
+bool holds_data(const world *w, const void *at, size_t bytes, int rank, int round);
+bool holds_zeros(const world *w, const void *at, size_t bytes);
+uint64_t word_at(const world *w, const void *at, int peer);
+
+void pause_for(double seconds);
+double now(void);
+
+/* A seeded sequence. */
+uint64_t next_random(uint64_t *state);
+
+/* What the process holds. */
+typedef struct holdings {
+    int descriptors, threads, shared_mappings;
+} holdings;
+holdings count_holdings(void);
+
+/* Whether the counts come back to `before`; threads take a moment to leave /proc. */
+bool holdings_return_to(holdings before);
+
+#endif

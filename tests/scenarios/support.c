@@ -1,0 +1,167 @@
+#include "scenario.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+void fail_at(const char *file, int line, const char *what)
+{
+    fprintf(stderr, "%s:%d: failed: %s\n  last error: %s\n", file, line, what, iris_last_error());
+    _exit(EXIT_FAILURE);
+}
+
+void skip(const char *why)
+{
+    fprintf(stderr, "skipped: %s\n", why);
+    _exit(EXIT_SKIPPED);
+}
+
+world world_of(iris_context *ctx, bool threads)
+{
+    const int rank = iris_rank(ctx), size = iris_num_ranks(ctx);
+    return (world){ctx,    iris_get_device(ctx), rank,
+                   size,   (rank + 1) % size,    (rank + size - 1) % size,
+                   threads};
+}
+
+iris_rank_info own_info(const world *w)
+{
+    iris_rank_info info = IRIS_RANK_INFO_INIT;
+    OK(iris_get_rank_info(w->ctx, w->rank, &info));
+    return info;
+}
+
+void *allocate(const world *w, size_t bytes)
+{
+    void *block;
+    OK(iris_alloc(w->ctx, bytes, &block));
+    return block;
+}
+
+static int all_gather(void *ctx, void *all, const void *mine, size_t bytes, double timeout)
+{
+    (void)timeout;
+    return (int)iris_host_all_gather(ctx, all, mine, bytes);
+}
+
+iris_status start_another(const world *w, const iris_options *options, iris_context **out)
+{
+    return iris_init(w->rank, w->size, all_gather, w->ctx, options, out);
+}
+
+iris_options small_heap(void)
+{
+    iris_options options = IRIS_OPTIONS_INIT;
+    options.heap_size = MIB;
+    return options;
+}
+
+unsigned char byte_for(size_t position, int rank, int round)
+{
+    const uint64_t mixed = (position + ((uint64_t)rank << 40) + ((uint64_t)round << 48) + 1) *
+                           UINT64_C(0x9e3779b97f4a7c15);
+    return (unsigned char)(mixed >> 56 | 1);
+}
+
+unsigned char *new_data(size_t bytes, int rank, int round)
+{
+    unsigned char *data = malloc(bytes + 1);
+    CHECK(data);
+    for (size_t i = 0; i < bytes; i++)
+        data[i] = byte_for(i, rank, round);
+    return data;
+}
+
+void write_data(const world *w, void *remote, size_t bytes, int peer, int round)
+{
+    unsigned char *data = new_data(bytes, w->rank, round);
+    OK(iris_write(w->ctx, remote, data, bytes, peer, NULL));
+    free(data);
+}
+
+static bool holds(const world *w, const void *at, size_t bytes, unsigned char *expected)
+{
+    unsigned char *found = malloc(bytes + 1);
+    CHECK(found && expected);
+    OK(iris_read(w->ctx, found, at, bytes, w->rank, NULL));
+    const bool same = memcmp(found, expected, bytes) == 0;
+    free(found);
+    free(expected);
+    return same;
+}
+
+bool holds_data(const world *w, const void *at, size_t bytes, int rank, int round)
+{
+    return holds(w, at, bytes, new_data(bytes, rank, round));
+}
+
+bool holds_zeros(const world *w, const void *at, size_t bytes)
+{
+    return holds(w, at, bytes, calloc(bytes + 1, 1));
+}
+
+uint64_t word_at(const world *w, const void *at, int peer)
+{
+    uint64_t word;
+    OK(iris_read(w->ctx, &word, at, sizeof word, peer, NULL));
+    return word;
+}
+
+void pause_for(double seconds)
+{
+    usleep((useconds_t)(seconds * 1e6));
+}
+
+double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+uint64_t next_random(uint64_t *state)
+{
+    *state = *state * UINT64_C(6364136223846793005) + 1442695040888963407;
+    return *state >> 33;
+}
+
+static int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    CHECK(folder);
+    int count = 0;
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+holdings count_holdings(void)
+{
+    holdings counts = {count_entries("/proc/self/fd"), count_entries("/proc/self/task"), 0};
+    char line[512];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps))
+        counts.shared_mappings += strstr(line, "/memfd:") != NULL;
+    fclose(maps);
+    return counts;
+}
+
+bool holdings_return_to(holdings before)
+{
+    for (const double end = now() + 10;; pause_for(0.001)) {
+        const holdings after = count_holdings();
+        if (after.descriptors <= before.descriptors && after.threads <= before.threads &&
+            after.shared_mappings <= before.shared_mappings)
+            return true;
+        if (now() > end) {
+            fprintf(stderr, "descriptors %d to %d, threads %d to %d, mappings %d to %d\n",
+                    before.descriptors, after.descriptors, before.threads, after.threads,
+                    before.shared_mappings, after.shared_mappings);
+            return false;
+        }
+    }
+}
