@@ -1,4 +1,4 @@
-foreach name : ['hello'] + (mpi.found() ? ['hello_mpi'] : [])
+foreach name : ['hello', 'race'] + (mpi.found() ? ['hello_mpi'] : [])
   programs += executable(name, custom_target(input: name + '.c', kwargs: embed_kernels),
                          dependencies: name == 'hello_mpi' ? [iris_dep, mpi] : iris_dep)
 endforeach

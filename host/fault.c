@@ -5,7 +5,7 @@
 
 static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
 {
-    const int64_t offset = (int64_t)(fault->address - (uintptr_t)ctx->heap.base);
+    const uint64_t address = (uintptr_t)ctx->heap.base + fault->offset;
     iris_error_set("%.*s at %.*s:%d ", (int)sizeof fault->call, fault->call,
                    (int)sizeof fault->file, fault->file, fault->line);
     switch (fault->kind) {
@@ -15,13 +15,13 @@ static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
         break;
     case IRIS_FAULT_RANGE_:
         iris_error_append("was given %s at %#" PRIx64 ", outside the heap of %s at %p",
-                          IRIS_SIZE(fault->wanted), fault->address, IRIS_SIZE(ctx->heap.size),
+                          IRIS_SIZE(fault->wanted), address, IRIS_SIZE(ctx->heap.size),
                           (void *)ctx->heap.base);
         break;
     case IRIS_FAULT_ALIGNMENT_:
-        iris_error_append("was given %#" PRIx64 " (heap offset %" PRId64
+        iris_error_append("was given %#" PRIx64 " (heap offset %" PRIu64
                           "), which is not aligned to %s",
-                          fault->address, offset, IRIS_SIZE(fault->wanted));
+                          address, fault->offset, IRIS_SIZE(fault->wanted));
         break;
     default:
         iris_error_append("reported fault %u, which is newer than this library", fault->kind);

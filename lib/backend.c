@@ -50,7 +50,7 @@ static iris_status load_first_that_works(const iris_logger *logger, iris_driver 
     iris_error_keep(&before, IRIS_ERR_UNSUPPORTED);
     char reasons[IRIS_BACKEND_CPU][IRIS_ERROR_BYTES];
     const char *vendor = NULL;
-    for (int choice = IRIS_BACKEND_CUDA; choice < IRIS_BACKEND_CPU; choice++) {
+    for (enum iris_backend_choice choice = IRIS_BACKEND_CUDA; choice < IRIS_BACKEND_CPU; choice++) {
         const iris_status status = load_one(choice, out);
         snprintf(reasons[choice], sizeof reasons[choice], "%s", iris_error_text());
         iris_error_restore(&before); /* a refused candidate is not the caller's failure */

@@ -1,12 +1,14 @@
+subdir('standin')
+
 scenario_sources = files(
   'scenarios/failure.c', 'scenarios/heap.c', 'scenarios/lifecycle.c', 'scenarios/main.c',
-  'scenarios/support.c', 'scenarios/transfer.c',
+  'scenarios/standin.c', 'scenarios/support.c', 'scenarios/transfer.c',
 )
-foreach name : ['access', 'atomics', 'launch']
+foreach name : ['access', 'atomics', 'checked', 'launch']
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
 test_programs = [
-  executable('scenarios', scenario_sources, dependencies: [iris_dep, threads]),
+  executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', link_with: store_kernel,
              dependencies: harness_dep),
 ]
@@ -18,7 +20,7 @@ endif
 cmake_gpus = (have_cuda ? 'CUDA ' + cuda_archs[0] : '') + (have_hip ? ' HIP ' + hip_archs[0] : '')
 suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/half.c', 'unit/install.c', 'unit/placement.c',
-  'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c',
+  'unit/race_check.c', 'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),

@@ -1,3 +1,4 @@
+programs += executable('iris_info', 'iris_info.c', dependencies: internals_dep, install: true)
 install_data('iris-embed', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 
 up = '../..'

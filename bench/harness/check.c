@@ -22,7 +22,7 @@ static void expect(const bench_cell *cell, int byte, size_t offset, size_t bytes
 
 iris_status bench_compare(const bench_cell *cell, int byte, bench_verdict *verdict)
 {
-    iris_vec16 expected[PIECE_BYTES / 16];
+    iris_vec16 expected[PIECE_BYTES / 16] = {{0}};
     unsigned char found[PIECE_BYTES];
     const size_t end = bench_padded(cell->bytes);
     for (size_t offset = 0; offset < end; offset += PIECE_BYTES) {

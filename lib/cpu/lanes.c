@@ -63,6 +63,7 @@ IRIS_TAKES_TURNS static barrier *warp_of(const lane *self)
 IRIS_TAKES_TURNS static void suspend(void *owner, iris_group group)
 {
     lane *self = owner;
+    iris_race_release(&self->home->ended); /* in case the lane is never resumed */
     if (group == IRIS_THREAD) {
         iris_fiber_yield(&self->fiber);
         return;
@@ -123,7 +124,7 @@ static iris_status provide_shared_memory(slot *home)
 
 /* Starts the slot's next block. Blocks of one lane cannot get out of step, so they run as a batch.
  */
-static iris_status start_block(iris_scheduler *scheduler, slot *home)
+IRIS_TAKES_TURNS static iris_status start_block(iris_scheduler *scheduler, slot *home)
 {
     const iris_cpu_job *job = scheduler->job;
     const uint32_t threads = job->shape.threads;
@@ -221,8 +222,7 @@ static iris_status run_turns(iris_scheduler *scheduler, slot *home, pass *outcom
     runnable |= open_if_full(&home->whole, lanes, threads, LANE_AT_BLOCK_BARRIER);
     for (uint32_t first = 0; first < threads; first += job->warp_size) {
         const uint32_t count = threads - first < job->warp_size ? threads - first : job->warp_size;
-        runnable |= open_if_full(&home->warps[first / job->warp_size], lanes + first, count,
-                                 LANE_AT_WARP_BARRIER);
+        runnable |= open_if_full(warp_of(lanes[first]), lanes + first, count, LANE_AT_WARP_BARRIER);
     }
     if (home->whole.alive && !runnable)
         return iris_fail(IRIS_ERR_ARGUMENT,

@@ -45,7 +45,7 @@ SCENARIO(restarting_leaks_nothing, ON(1) | ON(3), 0)
 SCENARIO(teams_live_side_by_side, ON(8), 0)
 SCENARIO(start_up_fails_on_every_rank_or_on_none, SEVERAL, 0)
 SCENARIO(running_out_of_descriptors_fails_cleanly, ON(3), CPU_ONLY | PROCESSES_ONLY)
-SCENARIO(the_largest_job_starts, ON(1), CPU_ONLY | LAUNCHES)
+SCENARIO(the_largest_job_starts, ON(1), CPU_ONLY | LAUNCHES | LARGE)
 
 /* failure.c */
 SCENARIO(a_missing_rank_is_named_at_the_deadline, SEVERAL, 0)
@@ -53,3 +53,12 @@ SCENARIO(a_close_call_ends_alike_on_every_rank, ON(3), CPU_ONLY)
 SCENARIO(different_collectives_are_a_mismatch, SEVERAL, 0)
 SCENARIO(a_dead_rank_is_noticed, ON(3), LAUNCHES | PROCESSES_ONLY)
 SCENARIO(a_rank_that_gives_up_frees_its_peers, ON(3), LAUNCHES)
+
+/* checked.c */
+SCENARIO(a_checked_kernel_names_the_call_the_place_and_the_value, ON(2), 0)
+
+/* standin.c */
+SCENARIO(each_failing_driver_call_fails_start_up_everywhere, ON(3), STAND_IN_ONLY)
+SCENARIO(weak_links_are_refused_with_the_cure, ON(2), STAND_IN_ONLY | PROCESSES_ONLY)
+SCENARIO(each_rank_may_see_other_gpus, ON(3), STAND_IN_ONLY | LAUNCHES | PROCESSES_ONLY)
+SCENARIO(the_stand_in_enforces_its_rules, ON(1), STAND_IN_ONLY | LAUNCHES | PROCESSES_ONLY)

@@ -1,6 +1,7 @@
 /* Runs one scenario on the backend that IRIS_BACKEND names, at each of its rank counts. Each run is
  * a child of a process that has not touched a GPU, and has a deadline. */
 #include "scenario.h"
+#include "traits.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -9,17 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define ON(count) (1U << (count))
-#define SEVERAL (ON(2) | ON(3) | ON(8))
-#define ALL_COUNTS (ON(1) | SEVERAL)
 #define DEADLINE_SECONDS 150
-
-enum trait {
-    CPU_ONLY = 1,
-    PROCESSES_ONLY = 2,
-    LAUNCHES = 4, /* starts its own ranks, as many as the count */
-    LARGE = 8     /* takes gigabytes, too many for a sanitizer or a stand-in */
-};
 
 typedef struct scenario {
     const char *name;
@@ -40,7 +31,7 @@ typedef struct selection {
 
 typedef struct run {
     const scenario *chosen;
-    int ranks;
+    int ranks; /* 0: only see whether the backend suits */
     bool threads;
 } run;
 
@@ -52,9 +43,11 @@ static int rank_main(iris_context *ctx, void *argument)
     return 0;
 }
 
-static int do_nothing(iris_context *ctx, void *argument)
+static int check_device(iris_context *ctx, void *argument)
 {
-    (void)ctx, (void)argument;
+    const world w = world_of(ctx, true);
+    if (((const run *)argument)->chosen->traits & STAND_IN_ONLY && !is_stand_in(&w))
+        skip("it needs a stand-in driver");
     return 0;
 }
 
@@ -62,8 +55,8 @@ static void run_here(run *plan)
 {
     iris_options options = IRIS_OPTIONS_INIT;
     options.heap_size = HEAP_BYTES;
-    if (!plan->chosen) {
-        if (iris_run(1, IRIS_RUN_THREADS, &options, do_nothing, NULL) == IRIS_ERR_UNSUPPORTED)
+    if (plan->ranks == 0) {
+        if (iris_run(1, IRIS_RUN_THREADS, &options, check_device, plan) == IRIS_ERR_UNSUPPORTED)
             skip(iris_last_error());
     } else if (plan->chosen->traits & LAUNCHES) {
         plan->chosen->run(&(world){.size = plan->ranks, .threads = plan->threads});
@@ -89,8 +82,7 @@ static int run_in_child(run plan)
     CHECK(waitpid(child, &how, 0) == child);
     if (WIFEXITED(how) && (WEXITSTATUS(how) == EXIT_SUCCESS || WEXITSTATUS(how) == EXIT_SKIPPED))
         return WEXITSTATUS(how);
-    fprintf(stderr, "%s failed on %d ranks as %s%s%s\n",
-            plan.chosen ? plan.chosen->name : "starting", plan.ranks,
+    fprintf(stderr, "%s failed on %d ranks as %s%s%s\n", plan.chosen->name, plan.ranks,
             plan.threads ? "threads" : "processes", WIFSIGNALED(how) ? ": " : "",
             WIFSIGNALED(how) ? strsignal(WTERMSIG(how)) : "");
     return EXIT_FAILURE;
@@ -104,9 +96,11 @@ static int run_selection(const selection *wanted)
     if (strcmp(backend, "cpu") != 0) {
         if (chosen->traits & CPU_ONLY)
             skip("it is about the cpu backend");
-        const int present = run_in_child((run){NULL, 1, true});
+        const int present = run_in_child((run){chosen, 0, true});
         if (present != EXIT_SUCCESS)
             return present;
+    } else if (chosen->traits & STAND_IN_ONLY) {
+        skip("it needs a stand-in driver");
     }
     if (wanted->small && chosen->traits & LARGE)
         skip("it is too large for this run");

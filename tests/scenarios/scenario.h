@@ -41,6 +41,7 @@ _Noreturn void skip(const char *why);
 
 world world_of(iris_context *ctx, bool threads);
 iris_rank_info own_info(const world *w);
+bool is_stand_in(const world *w);
 void *allocate(const world *w, size_t bytes);
 
 /* Another context over the same ranks. */

@@ -33,6 +33,11 @@ iris_rank_info own_info(const world *w)
     return info;
 }
 
+bool is_stand_in(const world *w)
+{
+    return strstr(own_info(w).device_name, "stand-in") != NULL;
+}
+
 void *allocate(const world *w, size_t bytes)
 {
     void *block;

@@ -127,7 +127,7 @@ void streams_keep_their_order_and_events_their_time(world *w)
     OK(iris_barrier(w->ctx));
     CHECK(holds_data(w, chain + STEPS, 8, w->previous, 0));
     OK(iris_event_elapsed(w->ctx, start, end, &seconds));
-    CHECK(seconds >= 0.019 && seconds <= now() - before + 0.001);
+    CHECK((seconds >= 0.019 || is_stand_in(w)) && seconds <= now() - before + 0.001);
 
     OK(iris_event_destroy(w->ctx, start));
     FAILS(iris_event_record(w->ctx, start, stream), IRIS_ERR_ARGUMENT, "already destroyed");

@@ -1,4 +1,4 @@
-/* One test for each multi-rank scenario on each backend. */
+/* One test for each multi-rank scenario on each backend and each stand-in driver. */
 #include "shell.h"
 
 #include <stdio.h>
@@ -17,21 +17,17 @@ static void run_scenario(const char *environment, const char *flags, const char 
     cr_assert(ran.code == 0, "%s", ran.output);
 }
 
-TestSuite(cpu, .fini = remove_folder);
-TestSuite(cuda, .fini = remove_folder);
-TestSuite(hip, .fini = remove_folder);
-
-#define SCENARIO(name, counts, traits)                \
-    Test(cpu, name)                                   \
+#define BACKEND_TEST(suite, environment, flags, name) \
+    Test(suite, name, .fini = remove_folder)          \
     {                                                 \
-        run_scenario("IRIS_BACKEND=cpu", "", #name);  \
-    }                                                 \
-    Test(cuda, name)                                  \
-    {                                                 \
-        run_scenario("IRIS_BACKEND=cuda", "", #name); \
-    }                                                 \
-    Test(hip, name)                                   \
-    {                                                 \
-        run_scenario("IRIS_BACKEND=hip", "", #name);  \
+        run_scenario(environment, flags, #name);      \
     }
+
+/* With two GPUs, three ranks cover both a link and a shared GPU. */
+#define SCENARIO(name, counts, traits)                                                         \
+    BACKEND_TEST(cpu, "IRIS_BACKEND=cpu", "", name)                                            \
+    BACKEND_TEST(cuda, "IRIS_BACKEND=cuda", "", name)                                          \
+    BACKEND_TEST(hip, "IRIS_BACKEND=hip", "", name)                                            \
+    BACKEND_TEST(cuda_stand_in, STAND_IN " IRIS_BACKEND=cuda STANDIN_GPUS=2", "--small", name) \
+    BACKEND_TEST(hip_stand_in, STAND_IN " IRIS_BACKEND=hip STANDIN_GPUS=2", "--small --few", name)
 #include "../scenarios/list.h"

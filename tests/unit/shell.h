@@ -12,6 +12,8 @@
     "OMPI_MCA_pml=ob1 OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rmaps_base_oversubscribe=1 " \
     "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe ASAN_OPTIONS=detect_leaks=0 mpirun"
 
+#define STAND_IN "LD_LIBRARY_PATH=$BUILD/tests/standin"
+
 typedef struct outcome {
     int code;
     const char *output; /* both streams; valid until the next command */

@@ -16,7 +16,7 @@ typedef struct iris_fault_ {
     int32_t line;
     int32_t peer;
     uint32_t detail;
-    uint64_t address;
+    uint64_t offset; /* from the heap's base */
     uint64_t wanted;
     uint64_t seen;
     char call[40];

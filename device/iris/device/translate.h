@@ -59,7 +59,7 @@ IRIS_FUNCTION void iris_refuse_(const iris_device *dev, iris_site_ site, uint32_
     fault->kind = kind;
     fault->line = site.line;
     fault->peer = peer;
-    fault->address = (uintptr_t)ptr;
+    fault->offset = (uintptr_t)ptr - (uintptr_t)dev->heap_;
     fault->wanted = amount;
     iris_copy_text_(fault->call, sizeof fault->call, site.call);
     iris_copy_text_(fault->file, sizeof fault->file, site.file);

@@ -1,0 +1,71 @@
+#ifndef IRIS_CHECK
+#define IRIS_CHECK
+#endif
+#include <iris/kernel.h>
+
+typedef struct checked_args {
+    iris_device dev;
+    uint32_t *word;
+    int peer, call;
+} checked_args;
+
+#if IRIS_TARGET_CPU
+static const int first_call_line = __LINE__ + 5;
+#endif
+IRIS_KERNEL(make_one_call, checked_args, args)
+{
+    if (args->call == 0)
+        iris_store(args->dev, args->word, 7, args->peer);
+    if (args->call == 1)
+        iris_load(args->dev, args->word, args->peer);
+    if (args->call == 2)
+        iris_atomic_add(args->dev, args->word, 1, args->peer);
+}
+
+#if IRIS_TARGET_CPU
+
+#include "scenario.h"
+
+#include <stdio.h>
+
+static void expect_report(const world *w, checked_args args, const char *text)
+{
+    static const char *const calls[] = {"iris_store", "iris_load", "iris_atomic_add"};
+    for (args.call = 0; args.call < 3; args.call++) {
+        char place[64];
+        snprintf(place, sizeof place, "checked.c:%d ", first_call_line + 2 * args.call);
+        FAILS(iris_launch(w->ctx, &make_one_call, args.call == 2 ? GRID(2, 40) : GRID(1, 1), &args,
+                          sizeof args, NULL),
+              IRIS_ERR_ARGUMENT, text);
+        SAYS(calls[args.call]);
+        SAYS(place);
+    }
+}
+
+void a_checked_kernel_names_the_call_the_place_and_the_value(world *w)
+{
+    char *block = allocate(w, 256);
+    expect_report(w, (checked_args){w->dev, (void *)block, 2}, "peer 2, but the ranks are 0 to 1");
+    expect_report(w, (checked_args){w->dev, (void *)block, -1}, "peer -1");
+    expect_report(w, (checked_args){w->dev, (void *)(block - 4), 0}, "outside the heap");
+    expect_report(w, (checked_args){w->dev, (void *)(block + HEAP_BYTES), 0}, "outside the heap");
+    expect_report(w, (checked_args){w->dev, (void *)(block + 2), 0},
+                  "(heap offset 2), which is not aligned to 4");
+
+    /* On a stream, the next call tells, and a collective call tells every rank. */
+    iris_stream stream;
+    OK(iris_stream_create(w->ctx, &stream));
+    checked_args args = {w->dev, (void *)block, 9, 0};
+    if (w->rank == 1)
+        LAUNCH(w, make_one_call, GRID(1, 1), args, stream);
+    FAILS(iris_barrier(w->ctx), IRIS_ERR_ARGUMENT, "peer 9");
+    CHECK(holds_zeros(w, block, 256));
+
+    OK(iris_barrier(w->ctx));
+    args.peer = w->next;
+    LAUNCH(w, make_one_call, GRID(1, 1), args, NULL);
+    OK(iris_barrier(w->ctx));
+    CHECK(word_at(w, block, w->rank) == 7);
+}
+
+#endif

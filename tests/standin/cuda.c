@@ -1,0 +1,350 @@
+/* A stand-in for libcuda. The header's macros give each definition its versioned name, and the
+ * older names are absent, so a backend that asks for the wrong version fails to load. */
+#include "sim.h"
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+/* Drivers before 12.8 have only this one. */
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+#pragma GCC visibility pop
+
+#include <stdatomic.h>
+#include <string.h>
+
+#define HANDLE_BIAS 100 /* a CUdevice is not an ordinal */
+#define STACK_DEPTH 4
+
+#define SET(out, value) (*(out) = (value), SIM_OK)
+#define RESULT(code) ((CUresult)(code))
+#define FALLIBLE(code) RESULT(sim_call_fails() ? SIM_INJECTED : (code))
+#define IN_CONTEXT(code) (current(), FALLIBLE(code))
+#define RELEASING(code) (current(), RESULT(code))
+
+struct CUctx_st {
+    _Atomic CUdevice device;
+    atomic_int references;
+};
+
+static struct CUctx_st contexts[SIM_MAX_GPUS];
+static _Thread_local CUcontext stack[STACK_DEPTH];
+static _Thread_local int depth;
+
+static int gpu_of(CUdevice device)
+{
+    return sim_gpu(device - HANDLE_BIAS);
+}
+
+static int current(void)
+{
+    RULE(depth > 0 && stack[depth - 1]->references > 0, "a context must be current");
+    return gpu_of(stack[depth - 1]->device);
+}
+
+static void check_image(const void *image)
+{
+    RULE(*(const uint32_t *)image == 0xba55ed50, "the image must be a fat binary");
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+CUresult cuInit(unsigned flags)
+{
+    RULE(flags == 0, "the flags must be 0");
+    return FALLIBLE(sim_start("CUDA_VISIBLE_DEVICES"));
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    return FALLIBLE(SET(version, sim_setting("STANDIN_CUDA_VERSION", CUDA_VERSION)));
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name)
+{
+    return RESULT(SET(name, sim_error_name((int)code)));
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    return FALLIBLE(SET(count, sim_gpu_count()));
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    sim_gpu(ordinal);
+    return FALLIBLE(SET(device, ordinal + HANDLE_BIAS));
+}
+
+CUresult cuDeviceGetName(char *name, int room, CUdevice device)
+{
+    gpu_of(device);
+    return FALLIBLE(sim_name(name, room));
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    memset(uuid, 0xc0 + gpu_of(device), sizeof *uuid);
+    return FALLIBLE(SIM_OK);
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int room, CUdevice device)
+{
+    return FALLIBLE(sim_pci(text, room, gpu_of(device)));
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    gpu_of(device);
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        return FALLIBLE(SET(value, SIM_PROCESSORS));
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+        return FALLIBLE(SET(value, 1 << 20));
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        return FALLIBLE(SET(value, 9));
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuDeviceCanAccessPeer(int *answer, CUdevice from, CUdevice to)
+{
+    return FALLIBLE(sim_link_query(answer, from - HANDLE_BIAS, to - HANDLE_BIAS, false));
+}
+
+CUresult cuDeviceGetP2PAttribute(int *answer, CUdevice_P2PAttribute attribute, CUdevice from,
+                                 CUdevice to)
+{
+    RULE(attribute == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+         "the stand-in knows one attribute");
+    return FALLIBLE(sim_link_query(answer, from - HANDLE_BIAS, to - HANDLE_BIAS, true));
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    if (sim_call_fails())
+        return RESULT(SIM_INJECTED);
+    *context = &contexts[gpu_of(device)];
+    (*context)->device = device;
+    (*context)->references++;
+    sim_count_objects(1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    RULE(contexts[gpu_of(device)].references-- > 0,
+         "a context is released only as often as it was retained");
+    sim_count_objects(-1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    return FALLIBLE(SET(context, depth ? stack[depth - 1] : NULL));
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    return FALLIBLE(SET(device, contexts[current()].device));
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    RULE(context->references > 0 && depth < STACK_DEPTH,
+         "a live context is pushed, and popped again");
+    return FALLIBLE(SET(&stack[depth++], context));
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    current();
+    return RESULT(SET(context, stack[--depth]));
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    RULE(flags == 0 && peer->references > 0, "the flags must be 0 and the peer's context alive");
+    return IN_CONTEXT(sim_enable_peer(current(), gpu_of(peer->device)));
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return IN_CONTEXT(sim_device_sync(current()));
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    return IN_CONTEXT(sim_memory_info(current(), available, total));
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+{
+    return IN_CONTEXT(sim_allocate(current(), bytes, (uintptr_t *)address));
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    return RELEASING(sim_free(address));
+}
+
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
+{
+    RULE(flags & CU_MEMHOSTALLOC_DEVICEMAP, "kernels reach only mapped host memory");
+    return IN_CONTEXT(sim_allocate_pinned(bytes, memory));
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags)
+{
+    RULE(flags == 0, "the flags must be 0");
+    return IN_CONTEXT(SET(address, (uintptr_t)memory));
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    return RELEASING(sim_free_pinned(memory));
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    return IN_CONTEXT(sim_export(address, handle));
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    RULE(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, "the flags must enable peer access");
+    return IN_CONTEXT(sim_import(current(), &handle, true, (uintptr_t *)address));
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+{
+    return RELEASING(sim_close(address));
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return IN_CONTEXT(sim_copy(current(), to, from, bytes, (sim_stream *)stream));
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream)
+{
+    return IN_CONTEXT(sim_fill(current(), to, byte, bytes, (sim_stream *)stream));
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    return IN_CONTEXT(
+        sim_stream_create(current(), flags == CU_STREAM_NON_BLOCKING, (sim_stream **)stream));
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    return RELEASING(sim_stream_destroy((sim_stream *)stream));
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    return IN_CONTEXT(sim_stream_query(current(), (sim_stream *)stream));
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    return IN_CONTEXT(
+        sim_event_create(current(), !(flags & CU_EVENT_DISABLE_TIMING), (sim_event **)event));
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    return RELEASING(sim_event_destroy((sim_event *)event));
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    return IN_CONTEXT(sim_event_record(current(), (sim_event *)event, (sim_stream *)stream));
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    return IN_CONTEXT(sim_event_query((sim_event *)event));
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    return IN_CONTEXT(sim_event_elapsed(milliseconds, (sim_event *)start, (sim_event *)end));
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    return RESULT(sim_exchange_capture_mode((int *)mode));
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    return IN_CONTEXT(sim_begin_capture((sim_stream *)stream, (int)mode));
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    return RELEASING(sim_end_capture((sim_stream *)stream, (sim_graph **)graph));
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    return IN_CONTEXT(sim_is_capturing((sim_stream *)stream, (int *)status));
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *runnable, CUgraph graph, unsigned long long flags)
+{
+    RULE(flags == 0, "the stand-in knows no flags");
+    return IN_CONTEXT(sim_graph_copy((sim_graph *)graph, (sim_graph **)runnable));
+}
+
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
+{
+    return IN_CONTEXT(sim_graph_launch(current(), (sim_graph *)runnable, (sim_stream *)stream));
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    return RELEASING(sim_graph_destroy((sim_graph *)graph));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec runnable)
+{
+    return RELEASING(sim_graph_destroy((sim_graph *)runnable));
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    check_image(image);
+    return IN_CONTEXT(sim_module_load(current(), image, 32, (sim_module **)module));
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    return RELEASING(sim_module_unload((sim_module *)module));
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    return IN_CONTEXT(sim_module_function((sim_module *)module, name, (sim_function **)function));
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared_bytes)
+{
+    (void)function, (void)shared_bytes;
+    return IN_CONTEXT(sim_occupancy(blocks, threads));
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra)
+{
+    const unsigned shape[] = {grid_x, grid_y, grid_z, block_x, block_y, block_z};
+    RULE(parameters && !extra, "arguments are passed in one way");
+    return IN_CONTEXT(sim_launch(current(), (sim_function *)function, shape, shared_bytes,
+                                 (sim_stream *)stream, parameters));
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -1,0 +1,147 @@
+/* Modules and launches. A launch runs the CPU build of the kernel, which is found through the
+ * iris_kernel that points to the image. */
+#include "sim.h"
+
+#include "lib/cpu/lanes.h"
+
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct sim_function {
+    const iris_kernel *kernel;
+    sim_module *module;
+    sim_function *next;
+};
+
+struct sim_module {
+    int gpu, warp_size;
+    const void *image;
+    sim_function *functions;
+};
+
+int sim_module_load(int gpu, const void *image, int warp_size, sim_module **out)
+{
+    sim_unsafe_call(__func__);
+    if (!(*out = malloc(sizeof **out)))
+        return SIM_OUT_OF_MEMORY;
+    **out = (sim_module){gpu, warp_size, image, NULL};
+    sim_count_objects(1);
+    return SIM_OK;
+}
+
+int sim_module_unload(sim_module *module)
+{
+    for (sim_function *function = module->functions, *next; function; function = next) {
+        next = function->next;
+        free(function);
+    }
+    free(module);
+    sim_count_objects(-1);
+    return SIM_OK;
+}
+
+typedef struct search {
+    const void *image;
+    const char *name;
+    const iris_kernel *found;
+} search;
+
+__attribute__((no_sanitize("address", "thread", "undefined"))) static int
+search_object(struct dl_phdr_info *object, size_t size, void *argument)
+{
+    search *wanted = argument;
+    (void)size;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        const uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type != PT_GNU_RELRO)
+            continue;
+        for (uintptr_t at = (start + 7) / 8 * 8;
+             at + sizeof(iris_kernel) <= start + segment->p_memsz; at += 8) {
+            const iris_kernel *kernel = (const iris_kernel *)at;
+            if (kernel->layout_ == IRIS_KERNEL_LAYOUT_ &&
+                (kernel->cuda_image_ == wanted->image || kernel->hip_image_ == wanted->image) &&
+                kernel->name_ == wanted->name) {
+                wanted->found = kernel;
+                return 1;
+            }
+        }
+    }
+    return 0;
+}
+
+int sim_module_function(sim_module *module, const char *name, sim_function **out)
+{
+    search wanted = {module->image, name, NULL};
+    if (!dl_iterate_phdr(search_object, &wanted))
+        return SIM_NOT_FOUND;
+    if (!(*out = malloc(sizeof **out)))
+        return SIM_OUT_OF_MEMORY;
+    **out = (sim_function){wanted.found, module, module->functions};
+    module->functions = *out;
+    return SIM_OK;
+}
+
+int sim_occupancy(int *blocks, int threads)
+{
+    RULE(threads >= 1 && threads <= IRIS_MAX_THREADS, "a block has 1 to 1024 threads");
+    *blocks = (int)iris_scheduler_residency((uint32_t)threads) / SIM_PROCESSORS;
+    return SIM_OK;
+}
+
+typedef struct kernel_work {
+    sim_work base;
+    const iris_kernel *kernel;
+    iris_launch_shape shape;
+    uint32_t warp_size;
+    _Alignas(64) uintptr_t args[IRIS_MAX_ARGS_BYTES / 8];
+} kernel_work;
+
+/* The stacks are kept for the next launch of any stream. */
+static _Atomic(iris_scheduler *) spares[8];
+
+static int run_kernel(const sim_work *base)
+{
+    const kernel_work *work = (const kernel_work *)base;
+    iris_cpu_job job = {work->kernel, work->args, work->shape, work->warp_size, 1, 0};
+    iris_scheduler *scheduler = NULL;
+    for (size_t i = 0; i < sizeof spares / sizeof *spares && !scheduler; i++)
+        scheduler = atomic_exchange(&spares[i], NULL);
+    const iris_status status = iris_scheduler_run(&scheduler, &job);
+    for (size_t i = 0; i < sizeof spares / sizeof *spares && scheduler; i++)
+        scheduler = atomic_exchange(&spares[i], scheduler);
+    iris_scheduler_destroy(scheduler);
+    return status == IRIS_OK ? SIM_OK : SIM_LAUNCH_FAILED;
+}
+
+static void check_peer_access(int gpu, const kernel_work *work)
+{
+    const iris_device *dev = (const iris_device *)(const void *)work->args;
+    if (work->kernel->args_size_ < sizeof *dev || !sim_is_device_address((uintptr_t)dev->heap_))
+        return;
+    for (int slot = 0; slot < IRIS_MAX_MAPPED; slot++)
+        sim_reach(gpu, (uintptr_t)dev->heap_ + (uintptr_t)dev->deltas_[slot], 1);
+}
+
+int sim_launch(int gpu, sim_function *function, const unsigned shape[6], unsigned shared_bytes,
+               sim_stream *stream, void **parameters)
+{
+    const iris_kernel *kernel = function->kernel;
+    RULE(function->module->gpu == gpu, "the kernel must be loaded for the current device");
+    RULE(shape[0] >= 1 && shape[3] >= 1 && shape[3] <= IRIS_MAX_THREADS &&
+             shared_bytes <= IRIS_MAX_SHARED_BYTES,
+         "the launch must fit the device");
+    RULE(shape[1] * shape[2] * shape[4] * shape[5] == 1, "the stand-in runs only one dimension");
+
+    kernel_work work = {{offsetof(kernel_work, args) + kernel->args_size_, run_kernel},
+                        kernel,
+                        {shape[0], shape[3], shared_bytes},
+                        (uint32_t)function->module->warp_size};
+    memcpy(work.args, parameters[0], kernel->args_size_);
+    check_peer_access(gpu, &work);
+    for (size_t i = 0; i < kernel->args_size_ / 8; i++)
+        if (sim_is_device_address(work.args[i]))
+            work.args[i] = sim_alias(work.args[i]);
+    return sim_enqueue(gpu, stream, &work.base);
+}

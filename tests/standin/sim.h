@@ -1,0 +1,110 @@
+/* The simulated GPUs behind both stand-in drivers. Breaking a documented rule aborts the process,
+ * where a real driver might let it pass or misbehave. */
+#ifndef TESTS_SIM_H
+#define TESTS_SIM_H
+
+#include "standin.h"
+
+#include <iris/device/types.h>
+
+#include <stdbool.h>
+
+#define SIM_MAX_GPUS 8
+#define SIM_MEMORY ((size_t)4 << 30)
+#define SIM_PROCESSORS 2
+
+/* Both vendors use these numbers. */
+enum sim_code {
+    SIM_OK = 0,
+    SIM_INVALID_VALUE = 1,
+    SIM_OUT_OF_MEMORY = 2,
+    SIM_NOT_INITIALIZED = 3,
+    SIM_NO_DEVICE = 100,
+    SIM_INVALID_DEVICE = 101,
+    SIM_PEER_UNSUPPORTED = 217,
+    SIM_NOT_FOUND = 500,
+    SIM_NOT_READY = 600,
+    SIM_PEER_ALREADY_ENABLED = 704,
+    SIM_LAUNCH_FAILED = 719,
+    SIM_INJECTED = 999
+};
+
+#define RULE(condition, text) ((condition) ? (void)0 : sim_violation(__func__, text))
+_Noreturn void sim_violation(const char *where, const char *rule);
+
+/* machine.c. A `gpu` is a physical index; sim_gpu() gives it for an ordinal. */
+int sim_start(const char *visibility_variable);
+int sim_setting(const char *variable, int fallback);
+int sim_gpu_count(void);
+int sim_gpu(int ordinal);
+bool sim_has_access(int from, int to);
+bool sim_has_atomics(int from, int to);
+int sim_enable_peer(int from, int to);
+bool sim_peer_is_enabled(int from, int to);
+int sim_name(char *name, int room);
+int sim_pci(char *text, int room, int gpu);
+int sim_link_query(int *answer, int from_ordinal, int to_ordinal, bool atomics);
+bool sim_call_fails(void);
+void sim_count_objects(int change);
+const char *sim_error_name(int code);
+
+/* memory.c. Device addresses fault on the host; kernels and copies use a second mapping. */
+int sim_allocate(int gpu, size_t bytes, uintptr_t *out);
+int sim_free(uintptr_t address);
+int sim_memory_info(int gpu, size_t *available, size_t *total);
+int sim_export(uintptr_t address, void *handle);
+int sim_import(int gpu, const void *handle, bool counts_opens, uintptr_t *out);
+int sim_close(uintptr_t address);
+int sim_allocate_pinned(size_t bytes, void **out);
+int sim_free_pinned(void *memory);
+bool sim_is_device_address(uintptr_t address);
+/* Where the simulation reaches a range of any memory, after checking that the GPU may. */
+void *sim_reach(int gpu, uintptr_t address, size_t bytes);
+uintptr_t sim_alias(uintptr_t address);
+
+/* stream.c. A NULL stream is the GPU's default stream. */
+typedef struct sim_stream sim_stream;
+typedef struct sim_event sim_event;
+typedef struct sim_graph sim_graph;
+
+/* Enqueued work: run() gets a copy of the whole struct, with what follows it up to `size`. */
+typedef struct sim_work {
+    size_t size;
+    int (*run)(const struct sim_work *work);
+} sim_work;
+
+int sim_enqueue(int gpu, sim_stream *stream, const sim_work *work);
+int sim_stream_create(int gpu, bool non_blocking, sim_stream **out);
+int sim_stream_destroy(sim_stream *stream);
+int sim_stream_query(int gpu, sim_stream *stream);
+int sim_device_sync(int gpu);
+int sim_exchange_capture_mode(int *mode);
+int sim_begin_capture(sim_stream *stream, int mode);
+int sim_end_capture(sim_stream *stream, sim_graph **out);
+int sim_is_capturing(sim_stream *stream, int *status);
+int sim_graph_copy(const sim_graph *graph, sim_graph **out);
+int sim_graph_launch(int gpu, const sim_graph *graph, sim_stream *stream);
+int sim_graph_destroy(sim_graph *graph);
+/* For the calls that a graph capture forbids. */
+void sim_unsafe_call(const char *where);
+
+/* work.c */
+int sim_copy(int gpu, uintptr_t to, uintptr_t from, size_t bytes, sim_stream *stream);
+int sim_fill(int gpu, uintptr_t to, int byte, size_t bytes, sim_stream *stream);
+int sim_event_create(int gpu, bool timing, sim_event **out);
+int sim_event_destroy(sim_event *event);
+int sim_event_record(int gpu, sim_event *event, sim_stream *stream);
+int sim_event_query(sim_event *event);
+int sim_event_elapsed(float *milliseconds, sim_event *start, sim_event *end);
+
+/* kernel.c */
+typedef struct sim_module sim_module;
+typedef struct sim_function sim_function;
+int sim_module_load(int gpu, const void *image, int warp_size, sim_module **out);
+int sim_module_unload(sim_module *module);
+int sim_module_function(sim_module *module, const char *name, sim_function **out);
+int sim_occupancy(int *blocks, int threads);
+int sim_launch(int gpu, sim_function *function, const unsigned shape[6], unsigned shared_bytes,
+               sim_stream *stream, void **parameters);
+
+#endif

@@ -1,0 +1,112 @@
+/* Copies, fills and events. */
+#include "sim.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct memory_work {
+    sim_work base;
+    void *to;
+    const void *from; /* NULL: a fill */
+    size_t bytes;
+    int byte;
+} memory_work;
+
+static int run_memory_work(const sim_work *base)
+{
+    const memory_work *work = (const memory_work *)base;
+    if (work->from)
+        memcpy(work->to, work->from, work->bytes);
+    else
+        memset(work->to, work->byte, work->bytes);
+    return SIM_OK;
+}
+
+int sim_copy(int gpu, uintptr_t to, uintptr_t from, size_t bytes, sim_stream *stream)
+{
+    const memory_work work = {{sizeof work, run_memory_work},
+                              sim_reach(gpu, to, bytes),
+                              sim_reach(gpu, from, bytes),
+                              bytes,
+                              0};
+    return sim_enqueue(gpu, stream, &work.base);
+}
+
+int sim_fill(int gpu, uintptr_t to, int byte, size_t bytes, sim_stream *stream)
+{
+    RULE(sim_is_device_address(to), "memset needs device memory");
+    const memory_work work = {
+        {sizeof work, run_memory_work}, sim_reach(gpu, to, bytes), NULL, bytes, byte};
+    return sim_enqueue(gpu, stream, &work.base);
+}
+
+struct sim_event {
+    int gpu;
+    bool timing, recorded;
+    atomic_int references; /* its owner's, and one for each record that is still to come */
+};
+
+typedef struct event_work {
+    sim_work base;
+    sim_event *event;
+} event_work;
+
+static void release(sim_event *event)
+{
+    if (--event->references == 0)
+        free(event);
+}
+
+int sim_event_create(int gpu, bool timing, sim_event **out)
+{
+    if (!(*out = malloc(sizeof **out)))
+        return SIM_OUT_OF_MEMORY;
+    **out = (sim_event){gpu, timing, false, 1};
+    sim_count_objects(1);
+    return SIM_OK;
+}
+
+int sim_event_destroy(sim_event *event)
+{
+    release(event);
+    sim_count_objects(-1);
+    return SIM_OK;
+}
+
+static int run_record(const sim_work *work)
+{
+    release(((const event_work *)work)->event);
+    return SIM_OK;
+}
+
+int sim_event_record(int gpu, sim_event *event, sim_stream *stream)
+{
+    int capturing;
+    sim_is_capturing(stream, &capturing);
+    RULE(!capturing, "an event that is recorded under capture cannot be queried or timed");
+    RULE(event->gpu == gpu, "the event must belong to the current device");
+    const event_work work = {{sizeof work, run_record}, event};
+    event->recorded = true;
+    event->references++;
+    return sim_enqueue(gpu, stream, &work.base);
+}
+
+int sim_event_query(sim_event *event)
+{
+    sim_unsafe_call(__func__);
+    if (event->references == 1)
+        return SIM_OK;
+    sched_yield();
+    return SIM_NOT_READY;
+}
+
+/* Always zero, so that no figure from a stand-in can be mistaken for a measurement. */
+int sim_event_elapsed(float *milliseconds, sim_event *start, sim_event *end)
+{
+    RULE(start->timing && end->timing && start->recorded && end->recorded,
+         "both events must be recorded, with timing");
+    *milliseconds = 0;
+    return start->references == 1 && end->references == 1 ? SIM_OK : SIM_NOT_READY;
+}
