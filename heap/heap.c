@@ -17,7 +17,7 @@ typedef struct request {
 } request;
 
 iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
-                             uint64_t size)
+                             size_t lead, uint64_t size)
 {
     pthread_mutex_init(&heap->lock, NULL);
     if (size > LARGEST_HEAP)
@@ -25,19 +25,20 @@ iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, i
                          "a heap of %s exceeds any address space; lower IRIS_HEAP_SIZE",
                          IRIS_SIZE(size));
     heap->size = iris_round_up(size, IRIS_BLOCK_ALIGNMENT);
+    heap->lead = lead;
     heap->host_sharers = bootstrap->size;
     IRIS_TRY(iris_allocator_init(&heap->allocator, heap->size));
-    IRIS_TRY(iris_reserve_addresses(IRIS_CONTROL_BYTES + heap->size, &heap->nowhere));
-    IRIS_TRY(iris_window_create(&heap->window, bootstrap, driver, IRIS_CONTROL_BYTES + heap->size));
+    IRIS_TRY(iris_reserve_addresses(heap->lead + heap->size, &heap->nowhere));
+    IRIS_TRY(iris_window_create(&heap->window, bootstrap, driver, heap->lead + heap->size));
     heap->base = iris_heap_base_of(heap, bootstrap->rank);
-    return driver->backend->prepare(driver, &heap->window.own->segment, 0, IRIS_CONTROL_BYTES);
+    return driver->backend->prepare(driver, &heap->window.own->segment, 0, heap->lead);
 }
 
 bool iris_heap_destroy(iris_heap *heap, bool peers_let_go)
 {
     const bool released = iris_window_destroy(&heap->window, peers_let_go);
     if (heap->nowhere)
-        munmap(heap->nowhere, IRIS_CONTROL_BYTES + heap->size);
+        munmap(heap->nowhere, heap->lead + heap->size);
     iris_allocator_destroy(&heap->allocator);
     free(heap->freed);
     return released;
@@ -166,7 +167,7 @@ static iris_status back_and_zero(iris_heap *heap, iris_meeting *meeting, uint64_
 {
     iris_driver *driver = heap->window.own->driver;
     iris_segment *segment = &heap->window.own->segment;
-    const size_t start = IRIS_CONTROL_BYTES + offset;
+    const size_t start = heap->lead + offset;
     const size_t size = iris_round_up(bytes, IRIS_BLOCK_ALIGNMENT);
     /* Every rank looks at the free memory before any rank takes from it. */
     if (driver->backend->can_back)

@@ -6,14 +6,12 @@
 #include "heap/meeting.h"
 #include "heap/window.h"
 
-/* In front of the user's heap, where an overrun does not reach it. */
-#define IRIS_CONTROL_BYTES ((size_t)2 << 20)
-
 /* All zero is a heap that holds nothing. */
 typedef struct iris_heap {
     iris_window window;
     char *base;
     uint64_t size;
+    size_t lead;   /* the library's bytes, in front, where an overrun does not reach them */
     char *nowhere; /* addresses that fault, as many as the window has */
     int host_sharers;
 
@@ -25,7 +23,7 @@ typedef struct iris_heap {
 
 /* Local. iris_window_connect() completes it. */
 iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
-                             uint64_t size);
+                             size_t lead, uint64_t size);
 
 /* See iris_window_destroy(). */
 bool iris_heap_destroy(iris_heap *heap, bool peers_let_go);
@@ -35,7 +33,7 @@ void iris_heap_describe(const iris_heap *heap, iris_device *device);
 
 static inline char *iris_heap_base_of(const iris_heap *heap, int rank)
 {
-    return heap->window.views[rank].base + IRIS_CONTROL_BYTES;
+    return heap->window.views[rank].base + heap->lead;
 }
 
 /* How many frees the next allocation can announce. The rank's work must complete after this call

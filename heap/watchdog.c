@@ -4,7 +4,8 @@
 
 #include <errno.h>
 
-#define PERIOD_SECONDS 0.1
+/* A longer gap means that the process was stopped, which is not its peers' fault. */
+#define LONGEST_TICK 0.5
 
 iris_status iris_watchdog_prepare(iris_board *board)
 {
@@ -28,6 +29,18 @@ static void check_peer(iris_board *board)
         pthread_mutex_unlock(&board->life);
 }
 
+static void check_peers(const iris_watchdog *watchdog)
+{
+    const iris_meeting *meeting = watchdog->meeting;
+    for (int peer = 0; peer < meeting->size; peer++) {
+        if (peer == meeting->rank)
+            continue;
+        check_peer(meeting->boards[peer]);
+        if (atomic_load(&meeting->boards[peer]->presence) != IRIS_PRESENT)
+            __atomic_store_n(&watchdog->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
+    }
+}
+
 static void *watchdog_main(void *argument)
 {
     iris_watchdog *watchdog = argument;
@@ -39,11 +52,14 @@ static void *watchdog_main(void *argument)
     pthread_mutex_lock(&watchdog->lock);
     watchdog->running = true;
     pthread_cond_signal(&watchdog->changed);
-    while (!watchdog->stopping) {
-        for (int peer = 0; peer < meeting->size; peer++)
-            if (peer != meeting->rank)
-                check_peer(meeting->boards[peer]);
-        iris_condition_wait(&watchdog->changed, &watchdog->lock, iris_now() + PERIOD_SECONDS);
+    for (double last = iris_now(), running = 0; !watchdog->stopping;) {
+        check_peers(watchdog);
+        iris_condition_wait(&watchdog->changed, &watchdog->lock,
+                            last + IRIS_TICK_MILLISECONDS / 1e3);
+        const double now = iris_now();
+        running += now - last < LONGEST_TICK ? now - last : LONGEST_TICK;
+        last = now;
+        __atomic_store_n(&watchdog->watch->clock, (uint64_t)(running * 1e3), __ATOMIC_RELAXED);
     }
     pthread_mutex_unlock(&watchdog->lock);
     pthread_mutex_unlock(&own->life);
@@ -56,9 +72,11 @@ static void destroy_locks(iris_watchdog *watchdog)
     pthread_mutex_destroy(&watchdog->lock);
 }
 
-iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting)
+iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting,
+                                iris_watch_ *watch)
 {
     watchdog->meeting = meeting;
+    watchdog->watch = watch;
     pthread_mutex_init(&watchdog->lock, NULL);
     iris_condition_init(&watchdog->changed);
     const iris_status status =

@@ -1,14 +1,20 @@
 /* A thread that notices dead peers. It holds a robust mutex on its rank's board for as long as it
- * lives, and tries the peers' ten times a second. The kernel marks that mutex when a process dies,
- * whatever its PID namespace and whichever children it forked. */
+ * lives, and tries the peers' at every tick. The kernel marks that mutex when a process dies,
+ * whatever its PID namespace and whichever children it forked. It also keeps the clock that waits
+ * in kernels go by, and tells them when a rank is gone. */
 #ifndef IRIS_HEAP_WATCHDOG_H
 #define IRIS_HEAP_WATCHDOG_H
 
 #include "heap/meeting.h"
 
+#include <iris/device/shared_state.h>
+
+#define IRIS_TICK_MILLISECONDS 50
+
 /* All zero is one that is not running. */
 typedef struct iris_watchdog {
     const iris_meeting *meeting;
+    iris_watch_ *watch;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -19,7 +25,8 @@ typedef struct iris_watchdog {
 iris_status iris_watchdog_prepare(iris_board *board);
 
 /* Returns once the rank's death would be noticed. */
-iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting);
+iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_meeting *meeting,
+                                iris_watch_ *watch);
 void iris_watchdog_stop(iris_watchdog *watchdog);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "heap/heap.h"
 #include "heap/watchdog.h"
+#include "host/kernels/collective.h"
 #include "host/registry.h"
 
 #include <iris/device/shared_state.h>
@@ -15,7 +16,16 @@ typedef struct iris_member {
     char host[72];
     uint64_t free_memory;
     int gpu, numa_node;
+    uint32_t collective_blocks;
 } iris_member;
+
+typedef struct iris_collectives {
+    iris_collective_args args; /* kept between calls, most of it unchanged */
+    uint32_t threads, most_blocks;
+    uint64_t staging_bytes, streaming_from;
+    /* The stream with collectives that are not known to be complete, or NULL. */
+    _Atomic(void *) open_stream;
+} iris_collectives;
 
 struct iris_context {
     int rank, size;
@@ -29,7 +39,8 @@ struct iris_context {
     iris_heap heap;
     iris_watch_ *watch;
     iris_device device;
-    iris_registry streams, events;
+    iris_collectives collectives;
+    iris_registry streams, events, graphs;
     bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
     bool owned_by_launcher;
 };
@@ -56,8 +67,27 @@ iris_status iris_check_peer(const iris_context *ctx, int peer);
 iris_status iris_check_symmetric(const iris_context *ctx, const char *what, const void *pointer,
                                  size_t bytes);
 
+/* iris_write() if `outward`, else iris_read(). */
+iris_status iris_transfer(iris_context *ctx, const void *remote, const void *local, size_t bytes,
+                          int peer, iris_stream stream, bool outward);
+
 /* What a kernel has reported since the last call, if anything. */
 iris_status iris_take_fault(iris_context *ctx);
+
+bool iris_has_fault_other_than_mismatch(const iris_context *ctx);
+
+/* Fails if the stream is capturing a graph; `what` is what cannot be done then. */
+iris_status iris_check_not_capturing(iris_context *ctx, iris_stream stream, const char *what);
+
+/* Collectives run one at a time, so one may go into another stream only once the last is complete.
+ */
+iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream);
+
+/* Start-up: the bytes in front of the heap; loading the library's kernels, so that none is loaded
+ * behind a kernel that waits for it; and filling in ctx->collectives. */
+size_t iris_library_bytes(const iris_context *ctx);
+iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_blocks);
+void iris_plan_collectives(iris_context *ctx);
 
 /* For calls that take a stream: checks the context and the stream, and takes any fault. */
 iris_status iris_begin_work(iris_context *ctx, iris_stream stream);
@@ -73,6 +103,7 @@ iris_status iris_drain(iris_context *ctx);
 iris_status iris_complete_work(iris_context *ctx);
 
 void iris_destroy_streams_and_events(iris_context *ctx);
+void iris_destroy_graphs(iris_context *ctx);
 
 /* Frees a context in any state of start-up; `peers_let_go` as in iris_window_destroy(). */
 void iris_context_release(iris_context *ctx, bool peers_let_go);

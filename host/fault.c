@@ -1,41 +1,149 @@
 /* Puts what kernels report into words. */
 #include "host/context.h"
+#include "lib/sanitizer.h"
 
 #include <inttypes.h>
 
-static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
+static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *fault)
 {
     const uint64_t address = (uintptr_t)ctx->heap.base + fault->offset;
-    iris_error_set("%.*s at %.*s:%d ", (int)sizeof fault->call, fault->call,
-                   (int)sizeof fault->file, fault->file, fault->line);
+    iris_error_append("was given ");
     switch (fault->kind) {
     case IRIS_FAULT_PEER_:
-        iris_error_append("was given peer %d, but the ranks are 0 to %d", fault->peer,
-                          ctx->size - 1);
+        iris_error_append("peer %d, but the ranks are 0 to %d", fault->peer, ctx->size - 1);
         break;
     case IRIS_FAULT_RANGE_:
-        iris_error_append("was given %s at %#" PRIx64 ", outside the heap of %s at %p",
+        iris_error_append("%s at %#" PRIx64 ", outside the heap of %s at %p",
                           IRIS_SIZE(fault->wanted), address, IRIS_SIZE(ctx->heap.size),
                           (void *)ctx->heap.base);
         break;
     case IRIS_FAULT_ALIGNMENT_:
-        iris_error_append("was given %#" PRIx64 " (heap offset %" PRIu64
-                          "), which is not aligned to %s",
+        iris_error_append("%#" PRIx64 " (heap offset %" PRIu64 "), which is not aligned to %s",
                           address, fault->offset, IRIS_SIZE(fault->wanted));
         break;
     default:
-        iris_error_append("reported fault %u, which is newer than this library", fault->kind);
+        iris_error_append("%#x, which is not an %s", fault->detail,
+                          fault->kind == IRIS_FAULT_GROUP_ ? "iris_group"
+                          : fault->kind == IRIS_FAULT_CMP_ ? "iris_cmp"
+                                                           : "iris_signal_op");
     }
     return IRIS_ERR_ARGUMENT;
+}
+
+static void name_gone_ranks(const iris_context *ctx)
+{
+    for (int rank = 0; rank < ctx->size; rank++) {
+        const int presence = atomic_load(&ctx->meeting.boards[rank]->presence);
+        if (presence != IRIS_PRESENT)
+            iris_error_append("; rank %d has %s", rank, presence == IRIS_DIED ? "died" : "left");
+    }
+}
+
+static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *fault)
+{
+    static const char *const comparisons[] = {"==", "!=", ">", ">=", "<", "<="};
+    const bool in_barrier = fault->offset + ctx->heap.lead < sizeof(iris_control_);
+    iris_error_append("on rank %d gave up waiting for ", ctx->rank);
+    if (fault->peer < 0)
+        iris_error_append("the signal at %#" PRIx64 " (heap offset %" PRIu64 ")",
+                          (uintptr_t)ctx->heap.base + fault->offset, fault->offset);
+    else
+        iris_error_append("rank %d in %s, for its flag", fault->peer,
+                          in_barrier ? "iris_sync_ranks" : "a collective");
+    iris_error_append(" to be %s %" PRIu64 "; it last saw %" PRIu64,
+                      comparisons[(fault->detail - IRIS_CMP_EQ) % 6], fault->wanted, fault->seen);
+    if (fault->kind == IRIS_FAULT_ABANDONED_) {
+        name_gone_ranks(ctx);
+        return IRIS_ERR_PEER;
+    }
+    iris_error_append("; check that %s, or raise IRIS_TIMEOUT from %g s",
+                      fault->peer < 0 ? "some rank sends that signal" : "every rank makes the call",
+                      ctx->settings.timeout);
+    return IRIS_ERR_TIMEOUT;
+}
+
+static void describe_collective(int rank, uint64_t signature)
+{
+    static const char *const calls[] = {"",
+                                        "iris_stream_barrier",
+                                        "iris_broadcast",
+                                        "iris_all_gather",
+                                        "iris_all_to_all",
+                                        "iris_reduce_scatter",
+                                        "iris_all_reduce",
+                                        ""};
+    static const char *const dtypes[] = {"int32",   "int64",   "float16", "bfloat16",
+                                         "float32", "float64", "",        ""};
+    static const char *const ops[] = {"sum", "min", "max", ""};
+    const int kind = IRIS_SIGNATURE_KIND(signature);
+    if (kind == IRIS_KIND_REFUSED) {
+        iris_error_append("the call of rank %d failed, and its own error says why", rank);
+        return;
+    }
+    iris_error_append("rank %d called %s", rank, calls[kind]);
+    if (kind != IRIS_KIND_BARRIER)
+        iris_error_append(" on %s", IRIS_SIZE(IRIS_SIGNATURE_BYTES(signature)));
+    if (kind == IRIS_KIND_BROADCAST)
+        iris_error_append(" from root %d", IRIS_SIGNATURE_ROOT(signature));
+    if (kind >= IRIS_KIND_REDUCE_SCATTER)
+        iris_error_append(" (%s of %s)", ops[IRIS_SIGNATURE_OP(signature)],
+                          dtypes[IRIS_SIGNATURE_DTYPE(signature)]);
+}
+
+static iris_status explain_mismatch(const iris_context *ctx, const iris_fault_ *fault)
+{
+    iris_error_set("%s", "");
+    describe_collective(ctx->rank, fault->wanted);
+    iris_error_append(", but ");
+    describe_collective(fault->peer, fault->seen);
+    return IRIS_ERR_MISMATCH;
+}
+
+static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
+{
+    if (fault->line)
+        iris_error_set("%.*s at %.*s:%d ", (int)sizeof fault->call, fault->call,
+                       (int)sizeof fault->file, fault->file, fault->line);
+    else
+        iris_error_set("a kernel ");
+    switch (fault->kind) {
+    case IRIS_FAULT_TIMEOUT_:
+    case IRIS_FAULT_ABANDONED_:
+        return explain_wait(ctx, fault);
+    case IRIS_FAULT_MISMATCH_:
+        return explain_mismatch(ctx, fault);
+    case IRIS_FAULT_BROKEN_:
+        iris_error_set("an earlier barrier or collective gave up waiting, which leaves the ranks "
+                       "out of step for good");
+        name_gone_ranks(ctx);
+        return fault->detail == IRIS_ERR_PEER ? IRIS_ERR_PEER : IRIS_ERR_TIMEOUT;
+    default:
+        return explain_argument(ctx, fault);
+    }
+}
+
+static bool has_fault(const iris_watch_ *watch, uint32_t *read)
+{
+    *read = __atomic_load_n(&watch->faults_read, __ATOMIC_ACQUIRE);
+    return __atomic_load_n(&watch->faults_written, __ATOMIC_ACQUIRE) == *read + 1;
+}
+
+bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
+{
+    uint32_t read;
+    return has_fault(ctx->watch, &read) && ctx->watch->fault.kind != IRIS_FAULT_MISMATCH_;
 }
 
 iris_status iris_take_fault(iris_context *ctx)
 {
     iris_watch_ *watch = ctx->watch;
-    uint32_t read = __atomic_load_n(&watch->faults_read, __ATOMIC_ACQUIRE);
-    if (__atomic_load_n(&watch->faults_written, __ATOMIC_ACQUIRE) != read + 1)
+    uint32_t read;
+    if (!has_fault(watch, &read))
         return IRIS_OK;
+    iris_race_acquire(&watch->faults_written);
     const iris_fault_ fault = watch->fault;
+    __atomic_store_n(&watch->stalled, 0, __ATOMIC_RELAXED);
+    iris_race_release(&watch->faults_read);
     /* Of several threads, one reports it. */
     if (!__atomic_compare_exchange_n(&watch->faults_read, &read, read + 1, false, __ATOMIC_RELEASE,
                                      __ATOMIC_RELAXED))

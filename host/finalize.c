@@ -36,6 +36,7 @@ static bool await_unmapping(const iris_context *ctx, double timeout)
 static void leave(iris_context *ctx, bool announced)
 {
     iris_destroy_streams_and_events(ctx);
+    iris_destroy_graphs(ctx);
     iris_window_close_imports(&ctx->heap.window);
     iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
     const bool outlives_owner = ctx->heap.window.own->segment.fd >= 0;
@@ -54,8 +55,15 @@ static void leave_everything_in_place(iris_context *ctx)
     iris_watchdog_stop(&ctx->watchdog);
 }
 
+/* Ends this rank's own waits, which nobody may answer any more. */
+static void call_off_waits(iris_context *ctx)
+{
+    __atomic_store_n(&ctx->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
+}
+
 void iris_context_abandon(iris_context *ctx)
 {
+    call_off_waits(ctx);
     if (iris_drain(ctx) == IRIS_ERR_TIMEOUT)
         leave_everything_in_place(ctx);
     else
@@ -74,6 +82,8 @@ iris_status iris_finalize(iris_context *ctx)
     iris_first_error outcome = {0};
     iris_error_keep(&outcome,
                     iris_report(ctx, __func__, iris_gather_to_drain(ctx, IRIS_TOPIC_FINALIZE)));
+    if (ctx->meeting.broken.status != IRIS_OK)
+        call_off_waits(ctx);
     const iris_status drained = iris_drain(ctx);
     if (outcome.status == IRIS_OK) {
         const iris_status own = drained == IRIS_OK ? iris_take_fault(ctx) : drained;

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define LARGEST_JOB (1 << 20)
+#define KERNEL_SPINS 8192
 
 typedef struct start_up {
     iris_context *ctx;
@@ -95,6 +96,7 @@ static iris_status open_device(start_up *start, iris_member *member)
     if (!is_on_cpu(ctx))
         iris_topology_near_pci(start->topology, member->device.pci, &near);
     member->numa_node = iris_topology_numa_node(start->topology, &near);
+    IRIS_TRY(iris_load_library_kernels(ctx, &member->collective_blocks));
     return driver->backend->free_memory(driver, &member->free_memory);
 }
 
@@ -190,11 +192,23 @@ static iris_status create_memory(start_up *start)
     IRIS_TRY(check_links(ctx));
     IRIS_TRY(create_watch(ctx));
     IRIS_TRY(create_board(start));
-    IRIS_TRY(iris_heap_create(&ctx->heap, &start->bootstrap, ctx->driver, ctx->settings.heap_size));
+    IRIS_TRY(iris_heap_create(&ctx->heap, &start->bootstrap, ctx->driver, iris_library_bytes(ctx),
+                              ctx->settings.heap_size));
     if (is_on_cpu(ctx))
-        iris_topology_place(start->topology, &start->placement.cpus, ctx->heap.base,
-                            ctx->heap.size);
+        iris_topology_place(start->topology, &start->placement.cpus,
+                            ctx->heap.base - ctx->heap.lead, ctx->heap.lead + ctx->heap.size);
     return IRIS_OK;
+}
+
+static void complete_device_view(iris_context *ctx)
+{
+    iris_device *device = &ctx->device;
+    iris_heap_describe(&ctx->heap, device);
+    /* The clock may be a tick behind when a wait starts, and no wait ends early. */
+    if (ctx->settings.timeout != 0)
+        device->timeout_ = (uint64_t)(ctx->settings.timeout * 1e3) + IRIS_TICK_MILLISECONDS + 1;
+    device->spins_ = ctx->driver->patience.crowded ? 0 : KERNEL_SPINS;
+    device->idle_ = iris_idle;
 }
 
 static iris_status begin_meeting(iris_context *ctx)
@@ -205,8 +219,9 @@ static iris_status begin_meeting(iris_context *ctx)
     for (int rank = 0; rank < ctx->size; rank++)
         boards[rank] = (iris_board *)(void *)ctx->boards.views[rank].base;
     ctx->meeting = (iris_meeting){ctx->rank, ctx->size, boards, .patience = ctx->driver->patience};
-    iris_heap_describe(&ctx->heap, &ctx->device);
-    return iris_watchdog_start(&ctx->watchdog, &ctx->meeting);
+    complete_device_view(ctx);
+    iris_plan_collectives(ctx);
+    return iris_watchdog_start(&ctx->watchdog, &ctx->meeting, ctx->watch);
 }
 
 static iris_status run_steps(start_up *start, iris_status status)

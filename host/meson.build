@@ -1,7 +1,9 @@
 library_sources += files(
-  'fault.c', 'finalize.c', 'host_collective.c', 'init.c', 'launch.c', 'memory.c', 'options.c',
-  'placement.c', 'query.c', 'registry.c', 'run.c', 'status.c', 'stream.c',
+  'collective.c', 'fault.c', 'finalize.c', 'graph.c', 'host_collective.c', 'init.c', 'launch.c',
+  'library_kernels.c', 'memory.c', 'options.c', 'placement.c', 'query.c', 'registry.c', 'run.c',
+  'signal.c', 'status.c', 'stream.c',
 )
+library_sources += custom_target(input: 'kernels/kernels.c', kwargs: embed_kernels)
 library_dependencies = [threads, dl, hwloc]
 
 # The tools and the unit tests link the internals; everything else sees only libiris.

@@ -26,9 +26,25 @@ iris_status iris_begin_work(iris_context *ctx, iris_stream stream)
     return iris_take_fault(ctx);
 }
 
-static iris_status sync_one(void *driver, void *stream)
+iris_status iris_check_not_capturing(iris_context *ctx, iris_stream stream, const char *what)
 {
-    return ((iris_driver *)driver)->backend->sync_stream(driver, stream);
+    bool capturing = false;
+    if (stream)
+        IRIS_TRY(ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing));
+    return capturing
+               ? iris_fail(IRIS_ERR_ARGUMENT,
+                           "stream %p cannot %s while it captures a graph; end the capture first",
+                           stream, what)
+               : IRIS_OK;
+}
+
+static iris_status sync_one(void *context, void *stream)
+{
+    iris_context *ctx = context;
+    IRIS_TRY(iris_check_not_capturing(ctx, stream, "be waited for"));
+    IRIS_TRY(ctx->driver->backend->sync_stream(ctx->driver, stream));
+    atomic_compare_exchange_strong(&ctx->collectives.open_stream, &stream, NULL);
+    return IRIS_OK;
 }
 
 iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic)
@@ -39,9 +55,12 @@ iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic)
 
 iris_status iris_drain(iris_context *ctx)
 {
-    IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx->driver));
-    return ctx->driver->backend->sync_device ? ctx->driver->backend->sync_device(ctx->driver)
-                                             : IRIS_OK;
+    IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx));
+    if (ctx->driver->backend->sync_device) {
+        IRIS_TRY(ctx->driver->backend->sync_device(ctx->driver));
+        atomic_store(&ctx->collectives.open_stream, NULL);
+    }
+    return IRIS_OK;
 }
 
 iris_status iris_complete_work(iris_context *ctx)
@@ -99,7 +118,7 @@ static iris_status stream_destroy(iris_context *ctx, iris_stream stream)
         return iris_fail(
             IRIS_ERR_ARGUMENT,
             "%p is not from this context's iris_stream_create, or is already destroyed", stream);
-    IRIS_TRY(sync_one(ctx->driver, stream));
+    IRIS_TRY(sync_one(ctx, stream));
     return iris_registry_remove(&ctx->streams, stream) ? destroy_stream(ctx->driver, stream)
                                                        : IRIS_OK;
 }
@@ -113,7 +132,7 @@ static iris_status stream_sync(iris_context *ctx, iris_stream stream)
 {
     IRIS_NEED(ctx);
     IRIS_TRY(iris_check_stream(ctx, stream));
-    IRIS_TRY(sync_one(ctx->driver, stream));
+    IRIS_TRY(sync_one(ctx, stream));
     return iris_take_fault(ctx);
 }
 
@@ -173,6 +192,7 @@ static iris_status event_record(iris_context *ctx, iris_event *event, iris_strea
     IRIS_TRY(iris_begin_work(ctx, stream));
     if (!event || !iris_registry_has(&ctx->events, event))
         return not_an_event(event);
+    IRIS_TRY(iris_check_not_capturing(ctx, stream, "record an event"));
     IRIS_TRY(ctx->driver->backend->record_event(ctx->driver, event->handle, stream));
     atomic_store(&event->recorded, true);
     return IRIS_OK;

@@ -107,6 +107,8 @@ typedef struct iris_backend {
     iris_status (*allocate_pinned)(iris_driver *driver, size_t bytes, void **host, void **device);
     void (*release_pinned)(iris_driver *driver, void *host);
 
+    /* Optional. Fails unless kernels can reach the memory. */
+    iris_status (*check_reachable)(iris_driver *driver, const void *pointer);
     iris_status (*copy)(iris_driver *driver, void *to, const void *from, size_t bytes,
                         void *stream);
     iris_status (*fill)(iris_driver *driver, void *to, int byte, size_t bytes, void *stream);
@@ -121,6 +123,11 @@ typedef struct iris_backend {
     iris_status (*sync_stream)(iris_driver *driver, void *stream);
     /* Optional, for backends that take streams which they did not create: completes those too. */
     iris_status (*sync_device)(iris_driver *driver);
+    iris_status (*is_capturing)(iris_driver *driver, void *stream, bool *capturing);
+    iris_status (*begin_capture)(iris_driver *driver, void *stream);
+    iris_status (*end_capture)(iris_driver *driver, void *stream, void **graph);
+    iris_status (*launch_graph)(iris_driver *driver, void *graph, void *stream);
+    iris_status (*destroy_graph)(iris_driver *driver, void *graph);
     iris_status (*create_event)(iris_driver *driver, void **out);
     iris_status (*destroy_event)(iris_driver *driver, void *event);
     iris_status (*record_event)(iris_driver *driver, void *event, void *stream);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #define SPINS 512
+#define YIELDS_BEFORE_SLEEPING 20000
 #define YIELD_SECONDS 2e-3
 #define LONGEST_SLEEP 2e-3
 
@@ -19,6 +20,14 @@ void iris_sleep(double seconds)
     const time_t whole = (time_t)seconds;
     const struct timespec span = {whole, (long)((seconds - (double)whole) * 1e9)};
     nanosleep(&span, NULL);
+}
+
+void iris_idle(uint64_t polls)
+{
+    if (polls < YIELDS_BEFORE_SLEEPING)
+        sched_yield();
+    else
+        iris_sleep(50e-6);
 }
 
 static void relax(void)

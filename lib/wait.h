@@ -3,6 +3,7 @@
 #define IRIS_LIB_WAIT_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef struct iris_patience {
     double timeout; /* seconds; 0: none */
@@ -27,6 +28,9 @@ static inline bool iris_wait_is_long(const iris_wait *wait)
 {
     return wait->start != 0;
 }
+
+/* For waits inside CPU kernels, which keep their own deadline. */
+void iris_idle(uint64_t polls);
 
 void iris_sleep(double seconds);
 

@@ -1,10 +1,11 @@
 subdir('standin')
 
 scenario_sources = files(
+  'scenarios/collectives.c', 'scenarios/collective_errors.c',
   'scenarios/failure.c', 'scenarios/heap.c', 'scenarios/lifecycle.c', 'scenarios/main.c',
   'scenarios/standin.c', 'scenarios/support.c', 'scenarios/transfer.c',
 )
-foreach name : ['access', 'atomics', 'checked', 'launch']
+foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'signals']
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
 test_programs = [

@@ -13,8 +13,11 @@
 
 #include <iris/device/access.h>
 #include <iris/device/atomic.h>
+#include <iris/device/copy.h>
 #include <iris/device/group.h>
 #include <iris/device/half.h>
+#include <iris/device/signal.h>
 #include <iris/device/translate.h>
+#include <iris/device/wait.h>
 
 #endif

@@ -159,6 +159,38 @@ static iris_status sync_stream(iris_driver *driver, void *stream)
     return stream ? iris_cpu_stream_sync(stream) : IRIS_OK;
 }
 
+static iris_status is_capturing(iris_driver *driver, void *stream, bool *capturing)
+{
+    (void)driver;
+    *capturing = iris_cpu_stream_is_capturing(stream);
+    return IRIS_OK;
+}
+
+static iris_status begin_capture(iris_driver *driver, void *stream)
+{
+    (void)driver;
+    return iris_cpu_stream_begin_capture(stream);
+}
+
+static iris_status end_capture(iris_driver *driver, void *stream, void **graph)
+{
+    (void)driver;
+    *graph = iris_cpu_stream_end_capture(stream);
+    return IRIS_OK;
+}
+
+static iris_status launch_graph(iris_driver *driver, void *graph, void *stream)
+{
+    return iris_cpu_graph_launch(graph, driver, stream);
+}
+
+static iris_status destroy_graph(iris_driver *driver, void *graph)
+{
+    (void)driver;
+    iris_cpu_graph_destroy(graph);
+    return IRIS_OK;
+}
+
 static iris_status create_event(iris_driver *driver, void **out)
 {
     (void)driver;
@@ -235,6 +267,11 @@ const iris_backend iris_cpu_backend = {
     .create_stream = create_stream,
     .destroy_stream = destroy_stream,
     .sync_stream = sync_stream,
+    .is_capturing = is_capturing,
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .launch_graph = launch_graph,
+    .destroy_graph = destroy_graph,
     .create_event = create_event,
     .destroy_event = destroy_event,
     .record_event = record_event,

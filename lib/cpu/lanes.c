@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #define MAX_LANES 2048
+#define PATIENT_PASSES 32
 #define MAX_WARPS (IRIS_MAX_THREADS / 32)
 
 enum lane_state {
@@ -250,7 +251,7 @@ static iris_status run_job(iris_scheduler *scheduler)
             if (scheduler->slots[i].whole.alive)
                 IRIS_TRY(run_turns(scheduler, &scheduler->slots[i], &outcome));
         idle_passes = outcome.advanced ? 0 : idle_passes + 1;
-        if (idle_passes > 1)
+        if (idle_passes > (job->crowded ? 1 : PATIENT_PASSES))
             sched_yield();
     } while (outcome.busy ||
              atomic_load_explicit(&job->next_block, memory_order_relaxed) < job->shape.blocks);

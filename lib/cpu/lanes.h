@@ -15,6 +15,7 @@ typedef struct iris_cpu_job {
     uint32_t warp_size;
     uint32_t chunk; /* blocks claimed at a time */
     atomic_uint_fast64_t next_block;
+    bool crowded; /* give up the core as soon as all lanes wait */
 } iris_cpu_job;
 
 typedef struct iris_scheduler iris_scheduler;

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define SPARE_SCHEDULERS 8
+#define SHARED_BYTES_ON_STACK 4096
 
 struct iris_pool {
     pthread_mutex_t lock;
@@ -115,17 +116,20 @@ static void yield_core(void *owner, iris_group group)
 iris_status iris_pool_run(iris_pool *pool, const iris_kernel *kernel, iris_launch_shape shape,
                           const void *args)
 {
-    if (shape.blocks == 1 && shape.threads == 1 && shape.shared_bytes == 0) {
+    if (shape.blocks == 1 && shape.threads == 1 && shape.shared_bytes <= SHARED_BYTES_ON_STACK) {
+        _Alignas(64) char shared[SHARED_BYTES_ON_STACK];
         const iris_lane_ only = {.block_size = 1,
                                  .grid_size = 1,
                                  .warp_size = pool->warp_size,
+                                 .shared = shared,
                                  .suspend = pool->crowded ? yield_core : NULL};
         kernel->run_on_cpu_(args, &only, 1);
         iris_streaming_fence();
         return IRIS_OK;
     }
 
-    iris_cpu_job job = {kernel, args, shape, pool->warp_size, chunk_for(pool, shape), 0};
+    iris_cpu_job job = {kernel, args,         shape, pool->warp_size, chunk_for(pool, shape),
+                        0,      pool->crowded};
     pthread_mutex_lock(&pool->lock);
     iris_scheduler *scheduler = pool->spare_count ? pool->spare[--pool->spare_count] : NULL;
     const bool helped = !pool->occupied && pool->helper_count && shape.blocks > 1;

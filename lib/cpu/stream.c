@@ -12,6 +12,15 @@ typedef struct entry {
     _Alignas(64) char args[IRIS_MAX_ARGS_BYTES];
 } entry;
 
+typedef struct graph_node {
+    entry content;
+    struct graph_node *next;
+} graph_node;
+
+struct iris_cpu_graph {
+    graph_node *first, **end;
+};
+
 struct iris_cpu_stream {
     iris_driver *driver;
     pthread_t thread;
@@ -22,6 +31,7 @@ struct iris_cpu_stream {
     bool closing;
     iris_first_error failure;
     entry *queue;
+    iris_cpu_graph *capture;
 };
 
 static void *stream_main(void *argument)
@@ -52,6 +62,7 @@ static void free_stream(iris_cpu_stream *stream)
     pthread_cond_destroy(&stream->task_done);
     pthread_cond_destroy(&stream->task_added);
     pthread_mutex_destroy(&stream->lock);
+    iris_cpu_graph_destroy(stream->capture);
     free(stream->queue);
     free(stream);
 }
@@ -104,19 +115,39 @@ static iris_status wait_until_done(iris_cpu_stream *stream, uint64_t count)
     return IRIS_OK;
 }
 
+static void fill_entry(entry *place, const iris_task *task)
+{
+    place->task = *task;
+    if (task->kernel)
+        place->task.from = memcpy(place->args, task->from, task->kernel->args_size_);
+}
+
+static iris_status add_to_graph(iris_cpu_graph *graph, const iris_task *task)
+{
+    graph_node *node = aligned_alloc(_Alignof(graph_node), sizeof *node);
+    if (!node)
+        return iris_fail_no_memory();
+    fill_entry(&node->content, task);
+    node->next = NULL;
+    *graph->end = node;
+    graph->end = &node->next;
+    return IRIS_OK;
+}
+
+static iris_status add_to_queue(iris_cpu_stream *stream, const iris_task *task)
+{
+    while (stream->added - stream->done == QUEUE_LENGTH)
+        IRIS_TRY(wait_until_done(stream, stream->done + 1));
+    fill_entry(&stream->queue[stream->added++ % QUEUE_LENGTH], task);
+    pthread_cond_signal(&stream->task_added);
+    return IRIS_OK;
+}
+
 iris_status iris_cpu_stream_enqueue(iris_cpu_stream *stream, const iris_task *task)
 {
-    iris_status status = IRIS_OK;
     pthread_mutex_lock(&stream->lock);
-    while (status == IRIS_OK && stream->added - stream->done == QUEUE_LENGTH)
-        status = wait_until_done(stream, stream->done + 1);
-    if (status == IRIS_OK) {
-        entry *last = &stream->queue[stream->added++ % QUEUE_LENGTH];
-        last->task = *task;
-        if (task->kernel)
-            last->task.from = memcpy(last->args, task->from, task->kernel->args_size_);
-        pthread_cond_signal(&stream->task_added);
-    }
+    const iris_status status =
+        stream->capture ? add_to_graph(stream->capture, task) : add_to_queue(stream, task);
     pthread_mutex_unlock(&stream->lock);
     return status;
 }
@@ -131,4 +162,52 @@ iris_status iris_cpu_stream_sync(iris_cpu_stream *stream)
     }
     pthread_mutex_unlock(&stream->lock);
     return status;
+}
+
+bool iris_cpu_stream_is_capturing(iris_cpu_stream *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    const bool capturing = stream->capture != NULL;
+    pthread_mutex_unlock(&stream->lock);
+    return capturing;
+}
+
+iris_status iris_cpu_stream_begin_capture(iris_cpu_stream *stream)
+{
+    iris_cpu_graph *graph = calloc(1, sizeof *graph);
+    if (!graph)
+        return iris_fail_no_memory();
+    graph->end = &graph->first;
+    pthread_mutex_lock(&stream->lock);
+    stream->capture = graph;
+    pthread_mutex_unlock(&stream->lock);
+    return IRIS_OK;
+}
+
+iris_cpu_graph *iris_cpu_stream_end_capture(iris_cpu_stream *stream)
+{
+    pthread_mutex_lock(&stream->lock);
+    iris_cpu_graph *graph = stream->capture;
+    stream->capture = NULL;
+    pthread_mutex_unlock(&stream->lock);
+    return graph;
+}
+
+iris_status iris_cpu_graph_launch(const iris_cpu_graph *graph, iris_driver *driver,
+                                  iris_cpu_stream *stream)
+{
+    for (const graph_node *node = graph->first; node; node = node->next) {
+        const iris_task *task = &node->content.task;
+        IRIS_TRY(stream ? iris_cpu_stream_enqueue(stream, task) : task->run(driver, task));
+    }
+    return IRIS_OK;
+}
+
+void iris_cpu_graph_destroy(iris_cpu_graph *graph)
+{
+    for (graph_node *node = graph ? graph->first : NULL, *next; node; node = next) {
+        next = node->next;
+        free(node);
+    }
+    free(graph);
 }

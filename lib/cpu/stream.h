@@ -28,4 +28,16 @@ iris_status iris_cpu_stream_enqueue(iris_cpu_stream *stream, const iris_task *ta
 /* Waits for what is queued now, and reports the first failure since the last call. */
 iris_status iris_cpu_stream_sync(iris_cpu_stream *stream);
 
+/* While a stream captures, its tasks go into a graph instead of the queue. */
+typedef struct iris_cpu_graph iris_cpu_graph;
+
+bool iris_cpu_stream_is_capturing(iris_cpu_stream *stream);
+iris_status iris_cpu_stream_begin_capture(iris_cpu_stream *stream);
+iris_cpu_graph *iris_cpu_stream_end_capture(iris_cpu_stream *stream);
+
+/* Enqueues the graph's tasks or, without a stream, runs them. */
+iris_status iris_cpu_graph_launch(const iris_cpu_graph *graph, iris_driver *driver,
+                                  iris_cpu_stream *stream);
+void iris_cpu_graph_destroy(iris_cpu_graph *graph);
+
 #endif

@@ -47,6 +47,14 @@
     X(event_query, cuEventQuery, PFN_cuEventQuery_v2000) \
     X(event_elapsed, cuEventElapsedTime, PFN_cuEventElapsedTime_v2000) \
     X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, PFN_cuThreadExchangeStreamCaptureMode_v10010) \
+    X(is_capturing, cuStreamIsCapturing, PFN_cuStreamIsCapturing_v10000) \
+    X(begin_capture, cuStreamBeginCapture_v2, PFN_cuStreamBeginCapture_v10010) \
+    X(end_capture, cuStreamEndCapture, PFN_cuStreamEndCapture_v10000) \
+    X(graph_instantiate, cuGraphInstantiateWithFlags, PFN_cuGraphInstantiateWithFlags_v11040) \
+    X(graph_launch, cuGraphLaunch, PFN_cuGraphLaunch_v10000) \
+    X(graph_destroy, cuGraphDestroy, PFN_cuGraphDestroy_v10000) \
+    X(runnable_graph_destroy, cuGraphExecDestroy, PFN_cuGraphExecDestroy_v10000) \
+    X(pointer_attribute, cuPointerGetAttribute, PFN_cuPointerGetAttribute_v4000) \
     X(module_load, cuModuleLoadData, PFN_cuModuleLoadData_v2000) \
     X(module_unload, cuModuleUnload, PFN_cuModuleUnload_v2000) \
     X(module_function, cuModuleGetFunction, PFN_cuModuleGetFunction_v2000) \
@@ -62,6 +70,9 @@ typedef CUevent gpu_event;
 typedef CUmodule gpu_module;
 typedef CUfunction gpu_function;
 typedef CUstreamCaptureMode gpu_capture_mode;
+typedef CUstreamCaptureStatus gpu_capture_status;
+typedef CUgraph gpu_graph;
+typedef CUgraphExec gpu_runnable_graph;
 typedef CUcontext gpu_saved;
 
 typedef struct gpu_vendor_state {
@@ -91,6 +102,7 @@ typedef struct gpu_vendor_state {
 #define GPU_EVENT_DEFAULT CU_EVENT_DEFAULT
 #define GPU_EVENT_DISABLE_TIMING CU_EVENT_DISABLE_TIMING
 #define GPU_CAPTURE_RELAXED CU_STREAM_CAPTURE_MODE_RELAXED
+#define GPU_NOT_CAPTURING CU_STREAM_CAPTURE_STATUS_NONE
 #define GPU_PINNED_FLAGS (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
 #define GPU_MAX_GRID_THREADS ((uint64_t)INT32_MAX * 1024)
 

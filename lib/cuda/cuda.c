@@ -159,6 +159,15 @@ static void vendor_close_handle(gpu_driver *gpu, CUdeviceptr address)
     GPU_QUIETLY(gpu, ipc_close, address);
 }
 
+/* The query fails unless the current context's kernels can use the pointer. */
+static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
+{
+    CUdeviceptr address = 0;
+    return gpu->api.pointer_attribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                      address_of(pointer)) == CUDA_SUCCESS &&
+           address == address_of(pointer);
+}
+
 static iris_status vendor_check_image(gpu_driver *gpu, const void *image)
 {
     (void)gpu, (void)image;

@@ -144,6 +144,20 @@ static void release_pinned(iris_driver *driver, void *host)
     gpu_leave(gpu, visit);
 }
 
+static iris_status require_reachable(gpu_driver *gpu, const void *pointer)
+{
+    if (vendor_can_reach(gpu, pointer))
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_ARGUMENT,
+                     "kernels on GPU %d cannot reach %p; pass device or pinned memory",
+                     gpu->base.device, pointer);
+}
+
+static iris_status check_reachable(iris_driver *driver, const void *pointer)
+{
+    GPU_RETURN_ON_DEVICE(gpu_of(driver), require_reachable(gpu_of(driver), pointer));
+}
+
 typedef struct memory_work {
     void *to;
     const void *from;

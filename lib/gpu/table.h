@@ -2,6 +2,7 @@
 #ifndef IRIS_LIB_GPU_TABLE_H
 #define IRIS_LIB_GPU_TABLE_H
 
+#include "lib/gpu/graph.h"
 #include "lib/gpu/launch.h"
 #include "lib/gpu/memory.h"
 
@@ -123,6 +124,7 @@ const iris_backend GPU_TABLE = {
     .reach = reach,
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
+    .check_reachable = check_reachable,
     .copy = copy,
     .fill = fill,
     .occupancy = occupancy,
@@ -131,6 +133,11 @@ const iris_backend GPU_TABLE = {
     .destroy_stream = destroy_stream,
     .sync_stream = sync_stream,
     .sync_device = sync_device,
+    .is_capturing = is_capturing,
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .launch_graph = launch_graph,
+    .destroy_graph = destroy_graph,
     .create_event = create_event,
     .destroy_event = destroy_event,
     .record_event = record_event,

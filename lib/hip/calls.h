@@ -44,6 +44,14 @@
     HIP_CALL(X, event_query, hipEventQuery) \
     HIP_CALL(X, event_elapsed, hipEventElapsedTime) \
     HIP_CALL(X, exchange_capture_mode, hipThreadExchangeStreamCaptureMode) \
+    HIP_CALL(X, is_capturing, hipStreamIsCapturing) \
+    HIP_CALL(X, begin_capture, hipStreamBeginCapture) \
+    HIP_CALL(X, end_capture, hipStreamEndCapture) \
+    HIP_CALL(X, graph_instantiate, hipGraphInstantiateWithFlags) \
+    HIP_CALL(X, graph_launch, hipGraphLaunch) \
+    HIP_CALL(X, graph_destroy, hipGraphDestroy) \
+    HIP_CALL(X, runnable_graph_destroy, hipGraphExecDestroy) \
+    HIP_CALL(X, pointer_attributes, hipPointerGetAttributes) \
     HIP_CALL(X, module_load, hipModuleLoadData) \
     HIP_CALL(X, module_unload, hipModuleUnload) \
     HIP_CALL(X, module_function, hipModuleGetFunction) \
@@ -59,6 +67,9 @@ typedef hipEvent_t gpu_event;
 typedef hipModule_t gpu_module;
 typedef hipFunction_t gpu_function;
 typedef hipStreamCaptureMode gpu_capture_mode;
+typedef hipStreamCaptureStatus gpu_capture_status;
+typedef hipGraph_t gpu_graph;
+typedef hipGraphExec_t gpu_runnable_graph;
 typedef int gpu_saved;
 
 typedef struct gpu_vendor_state {
@@ -90,6 +101,7 @@ typedef struct gpu_vendor_state {
 #define GPU_EVENT_DEFAULT hipEventDefault
 #define GPU_EVENT_DISABLE_TIMING hipEventDisableTiming
 #define GPU_CAPTURE_RELAXED hipStreamCaptureModeRelaxed
+#define GPU_NOT_CAPTURING hipStreamCaptureStatusNone
 #define GPU_PINNED_FLAGS (hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent)
 #define GPU_MAX_GRID_THREADS UINT32_MAX
 

@@ -228,6 +228,20 @@ static void vendor_close_handle(gpu_driver *gpu, void *address)
     pthread_mutex_unlock(&opened_lock);
 }
 
+/* For ordinary host memory the query fails in ROCm 5, and later gives type 0, which used to mean
+ * pinned. The type is the first field, under whichever name. */
+static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
+{
+    hipPointerAttribute_t attributes[2] = {{0}}; /* room for a runtime whose struct has grown */
+    int type;
+    if (gpu->api.pointer_attributes(attributes, pointer) != hipSuccess) {
+        vendor_forget_error(gpu);
+        return false;
+    }
+    memcpy(&type, attributes, sizeof type);
+    return type != 0 || gpu->vendor.runtime_version < ROCM_VERSION(6, 0);
+}
+
 /* A bundle is a magic text, a count, and for each entry its offset, size, name length and name. */
 static bool bundle_has(const char *image, const char *architecture)
 {

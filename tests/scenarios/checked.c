@@ -22,6 +22,13 @@ IRIS_KERNEL(make_one_call, checked_args, args)
         iris_atomic_add(args->dev, args->word, 1, args->peer);
 }
 
+IRIS_KERNEL(put_and_signal, checked_args, args)
+{
+    uint64_t *signal = (uint64_t *)(void *)args->dev.heap_ + 16;
+    iris_put_signal(args->dev, args->word, signal + 1, 8, signal, 1, IRIS_SIGNAL_SET, args->peer,
+                    IRIS_BLOCK);
+}
+
 #if IRIS_TARGET_CPU
 
 #include "scenario.h"
@@ -51,6 +58,13 @@ void a_checked_kernel_names_the_call_the_place_and_the_value(world *w)
     expect_report(w, (checked_args){w->dev, (void *)(block + HEAP_BYTES), 0}, "outside the heap");
     expect_report(w, (checked_args){w->dev, (void *)(block + 2), 0},
                   "(heap offset 2), which is not aligned to 4");
+
+    /* A put that is refused does not signal. */
+    const checked_args past_the_end = {w->dev, (void *)(block + HEAP_BYTES - 4), w->rank, 0};
+    FAILS(
+        iris_launch(w->ctx, &put_and_signal, GRID(1, 40), &past_the_end, sizeof past_the_end, NULL),
+        IRIS_ERR_ARGUMENT, "iris_put_signal at");
+    SAYS("8 bytes at");
 
     /* On a stream, the next call tells, and a collective call tells every rank. */
     iris_stream stream;

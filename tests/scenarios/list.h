@@ -54,6 +54,34 @@ SCENARIO(different_collectives_are_a_mismatch, SEVERAL, 0)
 SCENARIO(a_dead_rank_is_noticed, ON(3), LAUNCHES | PROCESSES_ONLY)
 SCENARIO(a_rank_that_gives_up_frees_its_peers, ON(3), LAUNCHES)
 
+/* copies.c */
+SCENARIO(every_length_and_misalignment_is_copied_exactly, ON(2), 0)
+SCENARIO(large_copies_tiles_and_third_party_copies_arrive, ON(1) | ON(3), 0)
+
+/* signals.c */
+SCENARIO(every_comparison_tests_and_waits, ON(1), 0)
+SCENARIO(data_precedes_its_signal_round_after_round, SEVERAL, 0)
+SCENARIO(a_barrier_in_a_kernel_orders_all_ranks, ALL_COUNTS, 0)
+SCENARIO(hosts_signal_and_wait_on_streams, ON(2) | ON(3), 0)
+SCENARIO(a_reused_block_holds_no_old_signal, ON(2), 0)
+SCENARIO(a_lost_signal_is_named_at_the_deadline, ON(2), 0)
+SCENARIO(a_wait_gives_up_when_a_rank_dies, ON(3), LAUNCHES | PROCESSES_ONLY)
+SCENARIO(constants_of_the_wrong_kind_are_refused, ON(1), 0)
+
+/* collectives.c */
+SCENARIO(collectives_move_the_right_bytes, ALL_COUNTS, 0)
+SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3), 0)
+SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
+SCENARIO(collectives_use_several_cpu_threads, ON(3), CPU_ONLY)
+SCENARIO(a_graph_replays_with_new_data, ON(2) | ON(3), 0)
+SCENARIO(collective_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
+
+/* collective_errors.c */
+SCENARIO(ranks_that_disagree_get_an_error_and_no_sum, ON(2) | ON(3), 0)
+SCENARIO(one_ranks_bad_argument_fails_all, ON(2), 0)
+SCENARIO(collectives_on_two_streams_are_refused, ON(2), 0)
+SCENARIO(a_rank_missing_from_a_collective_is_named, ON(3), 0)
+
 /* checked.c */
 SCENARIO(a_checked_kernel_names_the_call_the_place_and_the_value, ON(2), 0)
 

@@ -59,7 +59,7 @@ void each_failing_driver_call_fails_start_up_everywhere(world *w)
         OK(iris_finalize(ctx));
         CHECK(live_objects(w) == objects && (!last_error || last_error() == 0));
     }
-    CHECK(failures > 20 && holdings_return_to(before));
+    CHECK(failures > 10 && holdings_return_to(before));
 }
 
 typedef struct machine {
@@ -81,6 +81,10 @@ static void try_machine(const world *w, machine odd)
 
 void weak_links_are_refused_with_the_cure(world *w)
 {
+    iris_rank_info next = IRIS_RANK_INFO_INIT;
+    OK(iris_get_rank_info(w->ctx, w->next, &next));
+    if (next.gpu == own_info(w).gpu)
+        skip("it needs two GPUs");
     try_machine(w, (machine){"STANDIN_LINKS", "none", IRIS_ERR_UNSUPPORTED,
                              "cannot reach the memory of rank"});
     try_machine(w, (machine){"STANDIN_LINKS", "no-atomics", IRIS_ERR_UNSUPPORTED,

@@ -347,4 +347,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                                  (sim_stream *)stream, parameters));
 }
 
+CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    RULE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER, "the stand-in knows one attribute");
+    return IN_CONTEXT(sim_is_device_address(address) ? SET((CUdeviceptr *)answer, address)
+                                                     : SIM_INVALID_VALUE);
+}
+
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

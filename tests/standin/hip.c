@@ -345,4 +345,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
                                (sim_stream *)stream, parameters));
 }
 
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void *pointer)
+{
+    const bool on_device = sim_is_device_address((uintptr_t)pointer);
+    const int type = major_version() == 5 ? 1 : on_device ? 2 : 0;
+    memcpy(attributes, &type, sizeof type);
+    return FALLIBLE(on_device || major_version() > 5 ? SIM_OK : SIM_INVALID_VALUE);
+}
+
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

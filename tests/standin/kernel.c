@@ -104,7 +104,7 @@ static _Atomic(iris_scheduler *) spares[8];
 static int run_kernel(const sim_work *base)
 {
     const kernel_work *work = (const kernel_work *)base;
-    iris_cpu_job job = {work->kernel, work->args, work->shape, work->warp_size, 1, 0};
+    iris_cpu_job job = {work->kernel, work->args, work->shape, work->warp_size, 1, 0, true};
     iris_scheduler *scheduler = NULL;
     for (size_t i = 0; i < sizeof spares / sizeof *spares && !scheduler; i++)
         scheduler = atomic_exchange(&spares[i], NULL);

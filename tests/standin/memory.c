@@ -147,6 +147,7 @@ static bool stays_alive(int process)
 int sim_free(uintptr_t address)
 {
     sim_unsafe_call(__func__);
+    sim_device_sync(slot_at_base(address)->user); /* as both drivers do */
     pthread_mutex_lock(&lock);
     slot *entry = slot_at_base(address);
     RULE(!entry->opens, "imported memory is closed, not freed");

@@ -54,8 +54,8 @@ typedef uint16_t __attribute__((may_alias)) iris_word16_;
 typedef uint32_t __attribute__((may_alias)) iris_word32_;
 typedef uint64_t __attribute__((may_alias)) iris_word64_;
 
-/* Each target supplies the same primitives: thread indices, a group barrier, streaming stores, a
- * fence, and atomic load, store, rmw and cas on 32- and 64-bit words. */
+/* Each target supplies the same primitives: thread indices, a group barrier, streaming stores,
+ * fences, a pause between polls, and atomic load, store, rmw and cas on 32- and 64-bit words. */
 #if IRIS_TARGET_HIP
 #include <iris/device/target_hip.h>
 #elif IRIS_TARGET_CUDA

@@ -131,6 +131,30 @@ IRIS_FUNCTION void iris_stream_fence_(void)
 #endif
 }
 
+IRIS_FUNCTION void iris_system_fence_(void)
+{
+    iris_stream_fence_();
+#ifndef IRIS_TSAN_
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
+IRIS_LANE_FUNCTION_ int iris_can_suspend_(void)
+{
+    return iris_this_lane_.suspend != NULL;
+}
+
+/* What a lane waits for may need this thread, and what a rank waits for may need this core. */
+IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
+{
+    if (iris_can_suspend_()) {
+        if (polls > dev->spins_ / 64 || iris_block_size_() > 1)
+            iris_suspend_(IRIS_THREAD);
+    } else if (polls > dev->spins_) {
+        dev->idle_(polls - dev->spins_);
+    }
+}
+
 /* Compilers treat an order that is not a literal as the strongest, which would hide races. */
 #define IRIS_WITH_ORDER_(order, statement)             \
     switch (order) {                                   \

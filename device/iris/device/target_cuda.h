@@ -87,6 +87,18 @@ IRIS_FUNCTION void iris_ptx_lead_in_(iris_order order, iris_scope scope)
         IRIS_PTX_SCOPED_("fence.sc", ";", : :);
 }
 
+IRIS_FUNCTION void iris_system_fence_(void)
+{
+    asm volatile("fence.sc.sys;" ::: "memory");
+}
+
+IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
+{
+    (void)dev;
+    if (polls > 64)
+        __nanosleep(100);
+}
+
 #define IRIS_PTX_ATOM_(tail, ...)                                           \
     do {                                                                    \
         iris_ptx_lead_in_(order, scope);                                    \

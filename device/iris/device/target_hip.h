@@ -44,10 +44,20 @@ IRIS_FUNCTION void *iris_shared_memory_(void)
     return iris_shared_;
 }
 
+IRIS_FUNCTION void iris_hip_await_memory_(void)
+{
+#if defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || \
+    defined(__gfx950__)
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
 IRIS_FUNCTION void iris_group_sync_(iris_group group)
 {
     if (group == IRIS_BLOCK) {
         __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+        /* A later release waits only for the accesses of its own wavefront. */
+        iris_hip_await_memory_();
         __builtin_amdgcn_s_barrier();
         __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
     } else if (group == IRIS_WARP) {
@@ -98,10 +108,20 @@ IRIS_FUNCTION void iris_hip_release_(iris_order order, iris_scope scope)
         __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
     else
         __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
-#if defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || \
-    defined(__gfx950__)
-    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
-#endif
+    iris_hip_await_memory_();
+}
+
+IRIS_FUNCTION void iris_system_fence_(void)
+{
+    iris_hip_release_(IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+}
+
+IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
+{
+    (void)dev;
+    if (polls > 64)
+        __builtin_amdgcn_s_sleep(4);
 }
 
 /* What is left for an access that reads, after iris_hip_release_(). On this hardware, seq_cst

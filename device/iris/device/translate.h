@@ -38,34 +38,6 @@ IRIS_FUNCTION void *iris_translate_(const iris_device *dev, const void *ptr, int
 
 #ifdef IRIS_CHECK
 
-typedef struct iris_site_ {
-    const char *call;
-    const char *file;
-    int line;
-} iris_site_;
-
-IRIS_FUNCTION iris_site_ iris_site_at_(const char *call, const char *file, int line)
-{
-    const iris_site_ site = {call, file, line};
-    return site;
-}
-
-IRIS_FUNCTION void iris_refuse_(const iris_device *dev, iris_site_ site, uint32_t kind,
-                                const void *ptr, uint64_t amount, int peer)
-{
-    iris_fault_ *fault = iris_claim_fault_(dev);
-    if (!fault)
-        return;
-    fault->kind = kind;
-    fault->line = site.line;
-    fault->peer = peer;
-    fault->offset = (uintptr_t)ptr - (uintptr_t)dev->heap_;
-    fault->wanted = amount;
-    iris_copy_text_(fault->call, sizeof fault->call, site.call);
-    iris_copy_text_(fault->file, sizeof fault->file, site.file);
-    iris_publish_fault_(dev);
-}
-
 /* Whether the access may be made. If not, the host is told. */
 IRIS_FUNCTION int iris_admit_(const iris_device *dev, iris_site_ site, const void *ptr,
                               size_t bytes, size_t alignment, int peer)
@@ -80,7 +52,8 @@ IRIS_FUNCTION int iris_admit_(const iris_device *dev, iris_site_ site, const voi
         kind = IRIS_FAULT_ALIGNMENT_;
     else
         return 1;
-    iris_refuse_(dev, site, kind, ptr, kind == IRIS_FAULT_ALIGNMENT_ ? alignment : bytes, peer);
+    iris_report_(dev, site, kind, ptr, peer, 0, kind == IRIS_FAULT_ALIGNMENT_ ? alignment : bytes,
+                 0);
     return 0;
 }
 
@@ -94,12 +67,12 @@ IRIS_FUNCTION void *iris_reach_(const iris_device *dev, iris_site_ site, const v
                  : (void *)(dev->heap_ + dev->deltas_[IRIS_MAX_MAPPED]);
 }
 
-#define IRIS_SITE_(call) iris_site_at_(call, __FILE__, __LINE__)
 #define IRIS_REACH_BYTES_(call, dev, ptr, bytes, peer) \
     iris_reach_(IRIS_VIEW_(dev), IRIS_SITE_(call), ptr, bytes, peer)
 
 #else
 
+#define iris_admit_(dev, site, ptr, bytes, alignment, peer) ((void)(site), 1)
 #define IRIS_REACH_BYTES_(call, dev, ptr, bytes, peer) iris_translate_(IRIS_VIEW_(dev), ptr, peer)
 
 #endif

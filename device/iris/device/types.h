@@ -40,6 +40,36 @@ typedef enum iris_group {
     IRIS_BLOCK = 0x302
 } iris_group;
 
+typedef enum iris_signal_op {
+    IRIS_SIGNAL_SET = 0x400,
+    IRIS_SIGNAL_ADD = 0x401
+} iris_signal_op;
+
+/* The signal is on the left: IRIS_CMP_GE holds once signal >= value. Signals are unsigned. */
+typedef enum iris_cmp {
+    IRIS_CMP_EQ = 0x500,
+    IRIS_CMP_NE = 0x501,
+    IRIS_CMP_GT = 0x502,
+    IRIS_CMP_GE = 0x503,
+    IRIS_CMP_LT = 0x504,
+    IRIS_CMP_LE = 0x505
+} iris_cmp;
+
+typedef enum iris_dtype {
+    IRIS_INT32 = 0x600,
+    IRIS_INT64 = 0x601,
+    IRIS_FLOAT16 = 0x602,
+    IRIS_BFLOAT16 = 0x603,
+    IRIS_FLOAT32 = 0x604,
+    IRIS_FLOAT64 = 0x605
+} iris_dtype;
+
+typedef enum iris_op {
+    IRIS_SUM = 0x700,
+    IRIS_MIN = 0x701,
+    IRIS_MAX = 0x702
+} iris_op;
+
 typedef struct iris_fp16 {
     uint16_t bits;
 } iris_fp16;
@@ -64,12 +94,14 @@ typedef struct iris_device {
     int32_t rank;
     int32_t num_ranks;
     int32_t first_mapped_;
-    uint32_t flags_;
+    uint32_t spins_; /* polls of a CPU wait before it gives up its core */
     char *heap_;
     uint64_t heap_size_;
     struct iris_control_ *control_;
     struct iris_watch_ *watch_;
-    uint64_t reserved_[9];
+    uint64_t timeout_; /* in milliseconds of the watch's clock; 0: none */
+    void (*idle_)(uint64_t polls);
+    uint64_t reserved_[7];
 } iris_device;
 
 /* Where a thread of a CPU kernel stands. The library fills it in. */

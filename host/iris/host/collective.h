@@ -16,4 +16,47 @@ IRIS_API iris_status iris_host_broadcast(iris_context *ctx, void *buffer, size_t
 IRIS_API iris_status iris_host_all_gather(iris_context *ctx, void *all, const void *mine,
                                           size_t bytes);
 
+/* Collectives on streams.
+ *
+ * Buffers are any memory that the backend's kernels can reach, at any address on each rank. Large
+ * ones are fastest when they are in the heap. They must not overlap, except in place as each call
+ * says. When a call is complete on a rank, no peer uses that rank's buffers any more.
+ *
+ * A context runs one collective at a time. To move to another stream, or to NULL, first call
+ * iris_stream_sync() on the last one, or iris_barrier(); otherwise the call is refused. For
+ * collectives that overlap, use two contexts. The same holds, unchecked, for a graph that the
+ * vendor replays.
+ *
+ * With a stream, a disagreement between ranks is reported by the call that waits for the stream.
+ * The buffers are then untouched, and later collectives work. */
+
+/* Work after it in the stream starts once every rank's stream has reached it. */
+IRIS_API iris_status iris_stream_barrier(iris_context *ctx, iris_stream stream);
+
+/* The root's `src` goes to every `dst`. Other ranks' `src` is ignored. In place: dst == src. */
+IRIS_API iris_status iris_broadcast(iris_context *ctx, void *dst, const void *src, size_t bytes,
+                                    int root, iris_stream stream);
+
+/* Piece r of `dst` is the `src` of rank r; a piece has `bytes`. In place: src is this rank's piece.
+ */
+IRIS_API iris_status iris_all_gather(iris_context *ctx, void *dst, const void *src, size_t bytes,
+                                     iris_stream stream);
+
+/* Piece r of `dst` is this rank's piece of the `src` of rank r. In place: dst == src. */
+IRIS_API iris_status iris_all_to_all(iris_context *ctx, void *dst, const void *src, size_t bytes,
+                                     iris_stream stream);
+
+/* Reductions combine the ranks in order, so they give the same bits on every rank and in every run.
+ * Half types accumulate in float, integers wrap around, and a NaN wins min and max. */
+
+/* `dst` is the reduction of this rank's piece of every `src`; a piece has `count` elements. In
+ * place: dst is this rank's piece. */
+IRIS_API iris_status iris_reduce_scatter(iris_context *ctx, void *dst, const void *src,
+                                         size_t count, iris_dtype dtype, iris_op op,
+                                         iris_stream stream);
+
+/* In place: dst == src. */
+IRIS_API iris_status iris_all_reduce(iris_context *ctx, void *dst, const void *src, size_t count,
+                                     iris_dtype dtype, iris_op op, iris_stream stream);
+
 #endif

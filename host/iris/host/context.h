@@ -39,7 +39,7 @@ IRIS_API iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_g
                                const iris_options *options, iris_context **out);
 
 /* Collective. Completes the rank's work, meets the others, and releases the context with its heap,
- * streams and events. The context is gone even if the call fails. NULL is accepted. */
+ * streams, events and graphs. The context is gone even if the call fails. NULL is accepted. */
 IRIS_API iris_status iris_finalize(iris_context *ctx);
 
 typedef enum iris_run_mode {

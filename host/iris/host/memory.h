@@ -27,6 +27,16 @@ IRIS_API iris_status iris_read(iris_context *ctx, void *local, const void *remot
 IRIS_API iris_status iris_memset(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
                                  iris_stream stream);
 
+/* iris_write(), then iris_signal() as in <iris/device.h>. With zero bytes it only signals. */
+IRIS_API iris_status iris_write_signal(iris_context *ctx, void *remote, const void *local,
+                                       size_t bytes, uint64_t *signal, uint64_t value,
+                                       iris_signal_op op, int peer, iris_stream stream);
+
+/* Holds the stream, or the caller, until a signal in this rank's heap meets the condition. If the
+ * wait gives up, the stream goes on and the next call fails. */
+IRIS_API iris_status iris_wait_signal(iris_context *ctx, const uint64_t *signal, iris_cmp cmp,
+                                      uint64_t value, iris_stream stream);
+
 /* Fills `bases`, which has room for `count` >= iris_num_ranks() entries, with the address of each
  * rank's heap as this rank sees it. For kernels in other languages: the peer's copy of `ptr` is at
  * ptr - bases[rank] + bases[peer]. */

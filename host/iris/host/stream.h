@@ -1,4 +1,4 @@
-/* Streams and events.
+/* Streams, events and graphs.
  *
  * With a stream, a call enqueues its work and returns; its buffers must stay valid until the work
  * is done. With NULL, the work follows the default stream's and is complete on return. */
@@ -11,6 +11,7 @@
 typedef void *iris_stream;
 
 typedef struct iris_event iris_event;
+typedef struct iris_graph iris_graph;
 
 /* A stream for the context's backend. It does not wait for the default stream. */
 IRIS_API iris_status iris_stream_create(iris_context *ctx, iris_stream *out);
@@ -32,5 +33,17 @@ IRIS_API iris_status iris_event_record(iris_context *ctx, iris_event *event, iri
 /* Waits for two recorded events and gives the seconds between them. */
 IRIS_API iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
                                         double *seconds);
+
+/* Between these two calls, the stream's work goes into a graph and does not run. The stream cannot
+ * be waited for or record events meanwhile. On a GPU, the vendor's own capture works just as well.
+ */
+IRIS_API iris_status iris_capture_begin(iris_context *ctx, iris_stream stream);
+IRIS_API iris_status iris_capture_end(iris_context *ctx, iris_stream stream, iris_graph **out);
+
+/* Runs the captured work again, with the arguments that it was captured with. */
+IRIS_API iris_status iris_graph_launch(iris_context *ctx, iris_graph *graph, iris_stream stream);
+
+/* NULL is accepted. The graph must not be running. */
+IRIS_API iris_status iris_graph_destroy(iris_context *ctx, iris_graph *graph);
 
 #endif

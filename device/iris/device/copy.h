@@ -1,0 +1,94 @@
+/* Bulk copies by a thread, a warp or a block, at any length and alignment.
+ *
+ * `remote` points into this rank's heap and stands for the peer's copy. `local` is any memory that
+ * the kernel can reach. The two ranges must not overlap. A copy is fastest when they are aligned
+ * alike, to 16 bytes.
+ *
+ * The group meets before and after the copy. So the copy sees what the group wrote, and on return
+ * every thread may read what arrived, reuse `local`, or publish a put with iris_signal(). */
+#ifndef IRIS_DEVICE_COPY_H
+#define IRIS_DEVICE_COPY_H
+
+#include <iris/device/copy_lanes.h>
+#include <iris/device/group.h>
+#include <iris/device/translate.h>
+
+#define iris_put(dev, remote, local, bytes, peer, group)                                           \
+    ((void)iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put"), remote, 0, local, 0, bytes, 1, peer, \
+                     group))
+
+#define iris_get(dev, local, remote, bytes, peer, group) \
+    iris_get_(IRIS_VIEW_(dev), IRIS_SITE_("iris_get"), local, 0, remote, 0, bytes, 1, peer, group)
+
+/* A tile: `rows` rows of `row_bytes`. Strides are in bytes, from one row's start to the next. */
+#define iris_put_2d(dev, remote, remote_stride, local, local_stride, row_bytes, rows, peer, group) \
+    ((void)iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put_2d"), remote, remote_stride, local,     \
+                     local_stride, row_bytes, rows, peer, group))
+
+#define iris_get_2d(dev, local, local_stride, remote, remote_stride, row_bytes, rows, peer, group) \
+    iris_get_(IRIS_VIEW_(dev), IRIS_SITE_("iris_get_2d"), local, local_stride, remote,             \
+              remote_stride, row_bytes, rows, peer, group)
+
+/* From one peer's heap to another's. */
+#define iris_copy(dev, to, to_peer, from, from_peer, bytes, group) \
+    iris_copy_(IRIS_VIEW_(dev), IRIS_SITE_("iris_copy"), to, to_peer, from, from_peer, bytes, group)
+
+IRIS_FUNCTION int iris_admit_group_(const iris_device *dev, iris_site_ site, iris_group group)
+{
+    return iris_admit_constant_(dev, site, IRIS_FAULT_GROUP_, (int)group, IRIS_THREAD, IRIS_BLOCK);
+}
+
+/* An empty tile may lie anywhere. */
+IRIS_FUNCTION int iris_admit_tile_(const iris_device *dev, iris_site_ site, const void *ptr,
+                                   size_t stride, size_t row_bytes, size_t rows, int peer)
+{
+    (void)dev, (void)ptr, (void)stride, (void)peer;
+    return !rows || !row_bytes ||
+           iris_admit_(dev, site, ptr, (rows - 1) * stride + row_bytes, 1, peer);
+}
+
+IRIS_FUNCTION void iris_move_(void *to, size_t to_stride, const void *from, size_t from_stride,
+                              size_t row_bytes, size_t rows, iris_group group)
+{
+    const uint32_t lane = iris_group_index(group), lanes = iris_group_size(group);
+    iris_sync(group);
+    if (rows == 1)
+        iris_copy_lanes_((char *)to, (const char *)from, row_bytes, lane, lanes);
+    else
+        iris_copy_rows_((char *)to, to_stride, (const char *)from, from_stride, row_bytes, rows,
+                        lane, lanes);
+    iris_sync(group);
+}
+
+/* Whether the put was made. */
+IRIS_FUNCTION int iris_put_(const iris_device *dev, iris_site_ site, void *remote,
+                            size_t remote_stride, const void *local, size_t local_stride,
+                            size_t row_bytes, size_t rows, int peer, iris_group group)
+{
+    if (!iris_admit_group_(dev, site, group) ||
+        !iris_admit_tile_(dev, site, remote, remote_stride, row_bytes, rows, peer))
+        return 0;
+    iris_move_(iris_translate_(dev, remote, peer), remote_stride, local, local_stride, row_bytes,
+               rows, group);
+    return 1;
+}
+
+IRIS_FUNCTION void iris_get_(const iris_device *dev, iris_site_ site, void *local,
+                             size_t local_stride, const void *remote, size_t remote_stride,
+                             size_t row_bytes, size_t rows, int peer, iris_group group)
+{
+    if (iris_admit_group_(dev, site, group) &&
+        iris_admit_tile_(dev, site, remote, remote_stride, row_bytes, rows, peer))
+        iris_move_(local, local_stride, iris_translate_(dev, remote, peer), remote_stride,
+                   row_bytes, rows, group);
+}
+
+IRIS_FUNCTION void iris_copy_(const iris_device *dev, iris_site_ site, void *to, int to_peer,
+                              const void *from, int from_peer, size_t bytes, iris_group group)
+{
+    if (iris_admit_tile_(dev, site, from, 0, bytes, 1, from_peer))
+        iris_put_(dev, site, to, 0, iris_translate_(dev, from, from_peer), 0, bytes, 1, to_peer,
+                  group);
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* Telling a peer that data has arrived. A signal is a uint64_t in the heap, and changing it
+ * releases: a rank whose wait sees the change also sees what the sender wrote before.
+ *
+ * IRIS_SIGNAL_SET is a store, and works on every link. IRIS_SIGNAL_ADD needs peer atomics. */
+#ifndef IRIS_DEVICE_SIGNAL_H
+#define IRIS_DEVICE_SIGNAL_H
+
+#include <iris/device/copy.h>
+
+/* By the calling thread alone. */
+#define iris_signal(dev, signal, value, op, peer) \
+    iris_signal_(IRIS_VIEW_(dev), IRIS_SITE_("iris_signal"), signal, value, op, peer)
+
+/* iris_put(), then one iris_signal() for the whole group. */
+#define iris_put_signal(dev, remote, local, bytes, signal, value, op, peer, group)                 \
+    iris_put_signal_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put_signal"), remote, local, bytes, signal, \
+                     value, op, peer, group)
+
+/* Orders this thread's earlier accesses, streaming stores included, before its later ones, as every
+ * rank sees them. With it, relaxed atomics can publish data. */
+#define iris_fence(dev) iris_fence_(IRIS_VIEW_(dev))
+
+/* Returns when this thread's earlier writes, and its groups' puts, have reached their peers. */
+#define iris_quiet(dev) iris_fence_(IRIS_VIEW_(dev))
+
+IRIS_FUNCTION void iris_signal_(const iris_device *dev, iris_site_ site, uint64_t *signal,
+                                uint64_t value, iris_signal_op op, int peer)
+{
+    if (!iris_admit_constant_(dev, site, IRIS_FAULT_SIGNAL_OP_, (int)op, IRIS_SIGNAL_SET,
+                              IRIS_SIGNAL_ADD) ||
+        !iris_admit_(dev, site, signal, 8, 8, peer))
+        return;
+    if (op == IRIS_SIGNAL_SET)
+        iris_store64_(iris_translate_(dev, signal, peer), value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
+    else
+        iris_rmw64_(IRIS_RMW_ADD_, iris_translate_(dev, signal, peer), value, IRIS_RELEASE,
+                    IRIS_SCOPE_SYSTEM);
+}
+
+IRIS_FUNCTION void iris_put_signal_(const iris_device *dev, iris_site_ site, void *remote,
+                                    const void *local, size_t bytes, uint64_t *signal,
+                                    uint64_t value, iris_signal_op op, int peer, iris_group group)
+{
+    if (iris_put_(dev, site, remote, 0, local, 0, bytes, 1, peer, group) &&
+        iris_group_index(group) == 0)
+        iris_signal_(dev, site, signal, value, op, peer);
+}
+
+IRIS_FUNCTION void iris_fence_(const iris_device *dev)
+{
+    (void)dev;
+    iris_system_fence_();
+#ifdef IRIS_TSAN_
+    /* The race check knows no fences, but it does order two threads that both pass here. */
+    iris_rmw64_(IRIS_RMW_ADD_,
+                iris_translate_(dev, &dev->control_->fence_token, dev->first_mapped_), 0,
+                IRIS_ACQ_REL, IRIS_SCOPE_SYSTEM);
+#endif
+}
+
+#endif

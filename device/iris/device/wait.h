@@ -1,0 +1,204 @@
+/* Waiting for signals in this rank's own heap. A wait or test that succeeds acquires, for the
+ * calling thread; iris_sync() passes that on to its group.
+ *
+ * A wait returns IRIS_OK, or IRIS_ERR_TIMEOUT at the context's deadline, or IRIS_ERR_PEER soon
+ * after a rank has died or left. The kernel should then end. The host's next call fails too, and
+ * says what was awaited and what was last seen. */
+#ifndef IRIS_DEVICE_WAIT_H
+#define IRIS_DEVICE_WAIT_H
+
+#include <iris/device/signal.h>
+
+#define iris_wait_until(dev, signal, cmp, value) \
+    iris_wait_any_(IRIS_VIEW_(dev), IRIS_SITE_("iris_wait_until"), signal, 1, cmp, value, NULL)
+
+/* For `count` signals side by side. Each has met the condition at some time, not all at once. */
+#define iris_wait_all(dev, signals, count, cmp, value) \
+    iris_wait_all_(IRIS_VIEW_(dev), IRIS_SITE_("iris_wait_all"), signals, count, cmp, value)
+
+/* Sets the size_t at `index`, unless that is NULL, to a signal that meets the condition. With no
+ * signals it returns IRIS_ERR_ARGUMENT. */
+#define iris_wait_any(dev, signals, count, cmp, value, index) \
+    iris_wait_any_(IRIS_VIEW_(dev), IRIS_SITE_("iris_wait_any"), signals, count, cmp, value, index)
+
+/* The same without waiting: whether the condition holds. */
+#define iris_test(dev, signal, cmp, value) \
+    iris_test_any_(IRIS_VIEW_(dev), IRIS_SITE_("iris_test"), signal, 1, cmp, value, NULL)
+#define iris_test_all(dev, signals, count, cmp, value) \
+    iris_test_all_(IRIS_VIEW_(dev), IRIS_SITE_("iris_test_all"), signals, count, cmp, value)
+#define iris_test_any(dev, signals, count, cmp, value, index) \
+    iris_test_any_(IRIS_VIEW_(dev), IRIS_SITE_("iris_test_any"), signals, count, cmp, value, index)
+
+/* A barrier across ranks, made by one group of each rank at a time. What those groups wrote before
+ * is visible to all of them after. It returns as a wait does, alike in every thread of the group.
+ * Once it has failed, it always does. */
+#define iris_sync_ranks(dev, group) \
+    iris_sync_ranks_(IRIS_VIEW_(dev), IRIS_SITE_("iris_sync_ranks"), group)
+
+/* The watch is host memory, which is far from a GPU. */
+#define IRIS_POLLS_PER_LOOK_ (IRIS_TARGET_CPU ? 16 : 512)
+
+IRIS_FUNCTION int iris_holds_(uint64_t seen, iris_cmp cmp, uint64_t value)
+{
+    switch (cmp) {
+    case IRIS_CMP_EQ:
+        return seen == value;
+    case IRIS_CMP_NE:
+        return seen != value;
+    case IRIS_CMP_GT:
+        return seen > value;
+    case IRIS_CMP_GE:
+        return seen >= value;
+    case IRIS_CMP_LT:
+        return seen < value;
+    default:
+        return seen <= value;
+    }
+}
+
+/* On a GPU an acquire empties caches that other threads are using, so polling is relaxed. */
+IRIS_FUNCTION int iris_poll_(const uint64_t *signal, iris_cmp cmp, uint64_t value)
+{
+    if (!IRIS_TARGET_CPU &&
+        !iris_holds_(iris_load64_(signal, IRIS_RELAXED, IRIS_SCOPE_SYSTEM), cmp, value))
+        return 0;
+    return iris_holds_(iris_load64_(signal, IRIS_ACQUIRE, IRIS_SCOPE_SYSTEM), cmp, value);
+}
+
+IRIS_FUNCTION int iris_poll_any_(const uint64_t *signals, size_t count, iris_cmp cmp,
+                                 uint64_t value, size_t *index)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (iris_poll_(&signals[i], cmp, value)) {
+            if (index)
+                *index = i;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Whether a wait may go on. `deadline` starts at zero. */
+IRIS_FUNCTION iris_status iris_look_at_watch_(const iris_device *dev, uint64_t *deadline)
+{
+    iris_watch_ *watch = dev->watch_;
+    if (iris_load32_(&watch->rank_is_gone, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
+        return IRIS_ERR_PEER;
+    if (dev->timeout_ == 0)
+        return IRIS_OK;
+    const uint64_t now = iris_load64_(&watch->clock, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+    if (*deadline == 0)
+        *deadline = now + dev->timeout_;
+    return now >= *deadline || iris_load32_(&watch->stalled, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)
+               ? IRIS_ERR_TIMEOUT
+               : IRIS_OK;
+}
+
+/* `awaited` is the rank that should signal, or -1 if that is unknown. */
+IRIS_FUNCTION iris_status iris_await_(const iris_device *dev, iris_site_ site,
+                                      const uint64_t *signals, size_t count, iris_cmp cmp,
+                                      uint64_t value, size_t *index, int awaited)
+{
+    uint64_t deadline = 0;
+    iris_status status = IRIS_OK;
+    /* There is one more poll after the verdict, for a signal that was sent just before a death. */
+    for (uint64_t polls = 1; !iris_poll_any_(signals, count, cmp, value, index); polls++) {
+        if (status != IRIS_OK) {
+            iris_report_(dev, site,
+                         status == IRIS_ERR_PEER ? IRIS_FAULT_ABANDONED_ : IRIS_FAULT_TIMEOUT_,
+                         signals, awaited, cmp, value,
+                         iris_load64_(signals, IRIS_RELAXED, IRIS_SCOPE_SYSTEM));
+            return status;
+        }
+        iris_pause_(dev, polls);
+        if (polls % IRIS_POLLS_PER_LOOK_ == 0 && (!IRIS_TARGET_CPU || polls > dev->spins_ / 64))
+            status = iris_look_at_watch_(dev, &deadline);
+    }
+    return IRIS_OK;
+}
+
+IRIS_FUNCTION int iris_admit_wait_(const iris_device *dev, iris_site_ site, const uint64_t *signals,
+                                   size_t count, iris_cmp cmp)
+{
+    (void)signals;
+    return iris_admit_constant_(dev, site, IRIS_FAULT_CMP_, (int)cmp, IRIS_CMP_EQ, IRIS_CMP_LE) &&
+           (!count || iris_admit_(dev, site, signals, 8 * count, 8, dev->rank));
+}
+
+IRIS_FUNCTION iris_status iris_wait_any_(const iris_device *dev, iris_site_ site,
+                                         const uint64_t *signals, size_t count, iris_cmp cmp,
+                                         uint64_t value, size_t *index)
+{
+    if (!count || !iris_admit_wait_(dev, site, signals, count, cmp))
+        return IRIS_ERR_ARGUMENT;
+    return iris_await_(dev, site, signals, count, cmp, value, index, -1);
+}
+
+IRIS_FUNCTION iris_status iris_wait_all_(const iris_device *dev, iris_site_ site,
+                                         const uint64_t *signals, size_t count, iris_cmp cmp,
+                                         uint64_t value)
+{
+    iris_status status =
+        iris_admit_wait_(dev, site, signals, count, cmp) ? IRIS_OK : IRIS_ERR_ARGUMENT;
+    for (size_t i = 0; i < count && status == IRIS_OK; i++)
+        status = iris_await_(dev, site, &signals[i], 1, cmp, value, NULL, -1);
+    return status;
+}
+
+IRIS_FUNCTION int iris_test_any_(const iris_device *dev, iris_site_ site, const uint64_t *signals,
+                                 size_t count, iris_cmp cmp, uint64_t value, size_t *index)
+{
+    return iris_admit_wait_(dev, site, signals, count, cmp) &&
+           iris_poll_any_(signals, count, cmp, value, index);
+}
+
+IRIS_FUNCTION int iris_test_all_(const iris_device *dev, iris_site_ site, const uint64_t *signals,
+                                 size_t count, iris_cmp cmp, uint64_t value)
+{
+    int holds = iris_admit_wait_(dev, site, signals, count, cmp);
+    for (size_t i = 0; i < count && holds; i++)
+        holds = iris_poll_(&signals[i], cmp, value);
+    return holds;
+}
+
+/* Raises this rank's flag on every peer to `round`, then waits for every peer's. A thread signals
+ * all of its peers before it waits for any, since the lanes of a wavefront move together. */
+IRIS_FUNCTION iris_status iris_exchange_flags_(const iris_device *dev, iris_site_ site,
+                                               iris_flag_ *flags, uint64_t round, uint32_t lane,
+                                               uint32_t lanes)
+{
+    iris_status status = IRIS_OK;
+    for (int peer = (int)lane; peer < dev->num_ranks; peer += (int)lanes)
+        if (peer != dev->rank)
+            iris_store64_(iris_translate_(dev, &flags[dev->rank].value, peer), round, IRIS_RELEASE,
+                          IRIS_SCOPE_SYSTEM);
+    for (int peer = (int)lane; peer < dev->num_ranks && status == IRIS_OK; peer += (int)lanes)
+        if (peer != dev->rank)
+            status = iris_await_(dev, site, &flags[peer].value, 1, IRIS_CMP_GE, round, NULL, peer);
+    return status;
+}
+
+IRIS_FUNCTION iris_status iris_sync_ranks_(const iris_device *dev, iris_site_ site,
+                                           iris_group group)
+{
+    if (!iris_admit_group_(dev, site, group))
+        return IRIS_ERR_ARGUMENT;
+    iris_control_ *control = dev->control_;
+    iris_sync(group);
+    const uint64_t round = control->barriers + 1;
+    const iris_status status = iris_exchange_flags_(
+        dev, site, control->arrived, round, iris_group_index(group), iris_group_size(group));
+    if (status != IRIS_OK)
+        iris_store32_(&control->barrier_failure, status, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    iris_sync(group);
+    const uint32_t outcome =
+        iris_load32_(&control->barrier_failure, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    if (iris_group_index(group) == 0) {
+        control->barriers = round;
+        if (outcome != IRIS_OK)
+            iris_report_(dev, site, IRIS_FAULT_BROKEN_, control, -1, outcome, 0, 0);
+    }
+    return (iris_status)outcome;
+}
+
+#endif

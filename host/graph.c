@@ -1,0 +1,119 @@
+/* Capturing and replaying graphs. */
+#include "host/context.h"
+
+#include <stdlib.h>
+
+struct iris_graph {
+    void *handle;
+    bool has_collectives;
+};
+
+static iris_status check_capture_stream(iris_context *ctx, iris_stream stream)
+{
+    IRIS_NEED(ctx);
+    IRIS_NEED(stream);
+    return iris_check_stream(ctx, stream);
+}
+
+static iris_status capture_begin(iris_context *ctx, iris_stream stream)
+{
+    IRIS_TRY(check_capture_stream(ctx, stream));
+    IRIS_TRY(iris_check_not_capturing(ctx, stream, "begin a capture"));
+    return ctx->driver->backend->begin_capture(ctx->driver, stream);
+}
+
+iris_status iris_capture_begin(iris_context *ctx, iris_stream stream)
+{
+    return iris_report(ctx, __func__, capture_begin(ctx, stream));
+}
+
+static iris_status destroy(void *driver, void *graph)
+{
+    const iris_status status =
+        ((iris_driver *)driver)->backend->destroy_graph(driver, ((iris_graph *)graph)->handle);
+    free(graph);
+    return status;
+}
+
+static iris_status capture_end(iris_context *ctx, iris_stream stream, iris_graph **out)
+{
+    bool capturing;
+    IRIS_TRY(check_capture_stream(ctx, stream));
+    IRIS_NEED(out);
+    IRIS_TRY(ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing));
+    if (!capturing)
+        return iris_fail(IRIS_ERR_ARGUMENT,
+                         "stream %p is not capturing; call iris_capture_begin first", stream);
+    iris_graph *graph = malloc(sizeof *graph);
+    if (!graph)
+        return iris_fail_no_memory();
+    /* Or the stream held one from before the capture, and the graph is treated with needless care.
+     */
+    graph->has_collectives = atomic_load(&ctx->collectives.open_stream) == stream;
+    iris_status status = ctx->driver->backend->end_capture(ctx->driver, stream, &graph->handle);
+    if (status != IRIS_OK) {
+        free(graph);
+        return status;
+    }
+    status = iris_registry_add(&ctx->graphs, graph);
+    if (status == IRIS_OK)
+        *out = graph;
+    else
+        destroy(ctx->driver, graph);
+    return status;
+}
+
+iris_status iris_capture_end(iris_context *ctx, iris_stream stream, iris_graph **out)
+{
+    return iris_report(ctx, __func__, capture_end(ctx, stream, out));
+}
+
+static iris_status not_a_graph(const iris_graph *graph)
+{
+    return iris_fail(IRIS_ERR_ARGUMENT,
+                     "%p is not a graph of this context, or is already destroyed",
+                     (const void *)graph);
+}
+
+static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_stream stream)
+{
+    IRIS_NEED(ctx);
+    IRIS_TRY(iris_check_stream(ctx, stream));
+    if (!graph || !iris_registry_has(&ctx->graphs, graph))
+        return not_a_graph(graph);
+    IRIS_TRY(iris_check_not_capturing(ctx, stream, "launch a graph"));
+    /* A rank that skipped its collectives would put the others out of step. */
+    if (graph->has_collectives)
+        IRIS_TRY(iris_check_collective_stream(ctx, stream));
+    else
+        IRIS_TRY(iris_take_fault(ctx));
+    IRIS_TRY(ctx->driver->backend->launch_graph(ctx->driver, graph->handle, stream));
+    if (graph->has_collectives)
+        atomic_store(&ctx->collectives.open_stream, stream);
+    return stream ? IRIS_OK : iris_take_fault(ctx);
+}
+
+iris_status iris_graph_launch(iris_context *ctx, iris_graph *graph, iris_stream stream)
+{
+    return iris_report(ctx, __func__, graph_launch(ctx, graph, stream));
+}
+
+static iris_status graph_destroy(iris_context *ctx, iris_graph *graph)
+{
+    IRIS_NEED(ctx);
+    if (!graph)
+        return IRIS_OK;
+    return iris_registry_remove(&ctx->graphs, graph) ? destroy(ctx->driver, graph)
+                                                     : not_a_graph(graph);
+}
+
+iris_status iris_graph_destroy(iris_context *ctx, iris_graph *graph)
+{
+    return iris_report(ctx, __func__, graph_destroy(ctx, graph));
+}
+
+void iris_destroy_graphs(iris_context *ctx)
+{
+    iris_registry_visit(&ctx->graphs, destroy, ctx->driver);
+    iris_registry_destroy(&ctx->graphs);
+}

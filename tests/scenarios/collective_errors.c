@@ -1,0 +1,106 @@
+#include "scenario.h"
+
+static void check_a_sum_works(const world *w, int64_t *word, iris_stream stream)
+{
+    const int64_t own = w->rank + 1;
+    OK(iris_write(w->ctx, word, &own, sizeof own, w->rank, NULL));
+    OK(iris_all_reduce(w->ctx, word, word, 1, IRIS_INT64, IRIS_SUM, stream));
+    OK(iris_stream_sync(w->ctx, stream));
+    CHECK(word_at(w, word, w->rank) == (uint64_t)(w->size * (w->size + 1) / 2));
+}
+
+void ranks_that_disagree_get_an_error_and_no_sum(world *w)
+{
+    char *src = allocate(w, 4 * MIB), *dst = allocate(w, 4 * MIB);
+    int64_t *word = allocate(w, 8);
+    const bool odd = w->rank == 1;
+    write_data(w, src, 4 * MIB, w->rank, 0);
+    FAILS(iris_all_reduce(w->ctx, dst, src, odd ? 3 : 2, IRIS_FLOAT32, IRIS_SUM, NULL),
+          IRIS_ERR_MISMATCH, "rank 1 called iris_all_reduce on 12 bytes (sum of float32)");
+    FAILS(iris_all_reduce(w->ctx, dst, src, odd ? MIB : 2, IRIS_FLOAT32, IRIS_SUM, NULL),
+          IRIS_ERR_MISMATCH, "4 MiB");
+    FAILS(iris_all_reduce(w->ctx, dst, src, MIB, odd ? IRIS_INT32 : IRIS_FLOAT32, IRIS_SUM, NULL),
+          IRIS_ERR_MISMATCH, "sum of int32");
+    FAILS(iris_all_reduce(w->ctx, dst, src, 9, IRIS_INT32, odd ? IRIS_MAX : IRIS_SUM, NULL),
+          IRIS_ERR_MISMATCH, "max of int32");
+    FAILS(iris_broadcast(w->ctx, dst, src, 9, odd, NULL), IRIS_ERR_MISMATCH, "from root 1");
+    FAILS((odd ? iris_all_gather : iris_all_to_all)(w->ctx, dst, src, 9, NULL), IRIS_ERR_MISMATCH,
+          "iris_all_gather");
+    check_a_sum_works(w, word, NULL);
+
+    /* On a stream, the error comes at the wait, once, and the calls in between are not harmed. */
+    iris_stream stream;
+    OK(iris_stream_create(w->ctx, &stream));
+    OK(odd ? iris_stream_barrier(w->ctx, stream) : iris_all_gather(w->ctx, dst, src, 9, stream));
+    if (odd)
+        pause_for(0.05);
+    OK(iris_broadcast(w->ctx, dst + MIB, src, KIB, 1, stream));
+    FAILS(iris_stream_sync(w->ctx, stream), IRIS_ERR_MISMATCH, "iris_stream_barrier");
+    check_a_sum_works(w, word, stream);
+    CHECK(holds_zeros(w, dst, MIB) && holds_data(w, dst + MIB, KIB, 1, 0));
+}
+
+static void expect_failure(const world *w, iris_status status, const char *text)
+{
+    if (w->rank == 1)
+        FAILS(status, IRIS_ERR_ARGUMENT, text);
+    else
+        FAILS(status, IRIS_ERR_MISMATCH, "the call of rank 1 failed");
+}
+
+void one_ranks_bad_argument_fails_all(world *w)
+{
+    char *block = allocate(w, KIB), host[8];
+    const bool odd = w->rank == 1;
+    expect_failure(w, iris_all_gather(w->ctx, odd ? NULL : block, block + 512, 8, NULL),
+                   "dst is NULL");
+    expect_failure(
+        w, iris_all_reduce(w->ctx, block, block + (odd ? 4 : 0), 8, IRIS_INT32, IRIS_SUM, NULL),
+        "overlap");
+    expect_failure(
+        w, iris_all_reduce(w->ctx, block, block + (odd ? 513 : 0), 8, IRIS_INT32, IRIS_SUM, NULL),
+        "not aligned");
+    expect_failure(w,
+                   iris_all_reduce(w->ctx, block, block, odd ? SIZE_MAX / 2 + 2 : 1, IRIS_INT32,
+                                   IRIS_SUM, NULL),
+                   "16 TiB");
+    expect_failure(w, iris_all_to_all(w->ctx, block, block + (odd ? HEAP_BYTES - 8 : 512), 8, NULL),
+                   "past the end");
+    expect_failure(w, iris_broadcast(w->ctx, block, block, 8, odd ? 2 : 0, NULL), "root is 2");
+    if (own_info(w).gpu >= 0)
+        expect_failure(w, iris_broadcast(w->ctx, odd ? host : block, block, 8, 0, NULL),
+                       "pass device or pinned memory");
+    check_a_sum_works(w, (int64_t *)(void *)block, NULL);
+}
+
+void collectives_on_two_streams_are_refused(world *w)
+{
+    int64_t *words = allocate(w, 16);
+    iris_stream streams[2];
+    for (int i = 0; i < 2; i++)
+        OK(iris_stream_create(w->ctx, &streams[i]));
+    const int first = w->rank, second = 1 - w->rank;
+    OK(iris_all_reduce(w->ctx, &words[first], &words[first], 1, IRIS_INT64, IRIS_SUM,
+                       streams[first]));
+    FAILS(iris_all_reduce(w->ctx, &words[second], &words[second], 1, IRIS_INT64, IRIS_SUM,
+                          streams[second]),
+          IRIS_ERR_ARGUMENT, "call iris_stream_sync on it first");
+    FAILS(iris_stream_barrier(w->ctx, NULL), IRIS_ERR_ARGUMENT, "may still hold a collective");
+    OK(iris_stream_sync(w->ctx, streams[first]));
+    check_a_sum_works(w, words, streams[second]);
+}
+
+void a_rank_missing_from_a_collective_is_named(world *w)
+{
+    iris_options options = small_heap();
+    options.timeout = 0.3;
+    iris_context *ctx;
+    OK(start_another(w, &options, &ctx));
+    if (w->rank != 2) {
+        FAILS(iris_stream_barrier(ctx, NULL), IRIS_ERR_TIMEOUT,
+              "waiting for rank 2 in a collective");
+        FAILS(iris_stream_barrier(ctx, NULL), IRIS_ERR_TIMEOUT, "out of step for good");
+    }
+    OK(iris_barrier(w->ctx));
+    iris_finalize(ctx);
+}
