@@ -1,20 +1,30 @@
+mpi_dep = declare_dependency(compile_args: mpi.found() ? ['-DBENCH_HAVE_MPI'] : [], dependencies: mpi)
+
 harness = static_library('harness',
-  'harness/bare.c', 'harness/bench.c', 'harness/check.c', 'harness/flags.c', 'harness/machine.c',
-  'harness/measure.c', 'harness/report.c',
-  c_args: mpi.found() ? ['-DBENCH_HAVE_MPI'] : [],
-  dependencies: [iris_dep, mpi],
-)
-harness_dep = declare_dependency(
-  link_with: harness,
-  include_directories: include_directories('.'),
-  dependencies: iris_dep,
+  'harness/all_at_once.c', 'harness/bare.c', 'harness/bench.c', 'harness/check.c', 'harness/flags.c',
+  'harness/machine.c', 'harness/pairs.c', 'harness/report.c', 'harness/session.c', 'harness/table.c',
+  dependencies: [iris_dep, mpi_dep],
 )
 
-store_kernel = static_library('store', custom_target(input: 'store.c', kwargs: embed_kernels),
-                              dependencies: harness_dep)
-foreach name, kernels : {'store_bench': store_kernel}
-  program = executable(name, name + '.c', link_with: kernels, dependencies: harness_dep,
-                       install: true, install_rpath: installed_rpath)
-  benchmark(name, program, args: ['--validate', '--baseline'], timeout: 600)
+method_sources = []
+foreach name : ['atomic', 'load', 'store']
+  method_sources += custom_target(input: name + '.c', kwargs: embed_kernels)
+endforeach
+bench_dep = declare_dependency(
+  link_with: [static_library('methods', method_sources, dependencies: iris_dep), harness],
+  include_directories: include_directories('.'),
+  dependencies: [iris_dep, mpi_dep],
+)
+
+foreach name : ['store', 'load', 'all_store', 'all_load', 'atomic_add', 'atomic_xchg', 'latency',
+                'collective']
+  source = name + '_bench.c'
+  program = executable(name + '_bench',
+    name == 'latency' ? custom_target(input: source, kwargs: embed_kernels) : source,
+    dependencies: bench_dep,
+    install: true,
+    install_rpath: installed_rpath,
+  )
+  benchmark(name, program, args: ['--validate'], timeout: 600)
   programs += program
 endforeach

@@ -1,4 +1,4 @@
-#include "store.h"
+#include "methods.h"
 
 int main(int argc, char **argv)
 {

@@ -10,8 +10,7 @@ foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'signals']
 endforeach
 test_programs = [
   executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
-  executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', link_with: store_kernel,
-             dependencies: harness_dep),
+  executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),
 ]
 
 if not criterion.found()
@@ -21,7 +20,8 @@ endif
 cmake_gpus = (have_cuda ? 'CUDA ' + cuda_archs[0] : '') + (have_hip ? ' HIP ' + hip_archs[0] : '')
 suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/half.c', 'unit/install.c', 'unit/placement.c',
-  'unit/race_check.c', 'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
+  'unit/programs.c', 'unit/race_check.c',
+  'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),

@@ -15,6 +15,7 @@ typedef struct bare_args {
     char *to;
     size_t bytes;
     int byte;
+    uint64_t *sum;
 } bare_args;
 
 #ifdef __x86_64__
@@ -60,11 +61,15 @@ static int byte_of(const bench_cell *cell)
     return bench_byte(cell->pattern, 7);
 }
 
-static iris_status enqueue_stores(const bench_cell *cell)
+static bool is_on_gpu(const bench_cell *cell)
 {
     iris_rank_info own = IRIS_RANK_INFO_INIT;
-    BENCH_TRY(iris_get_rank_info(cell->ctx, cell->dev.rank, &own));
-    if (own.gpu >= 0)
+    return iris_get_rank_info(cell->ctx, cell->dev.rank, &own) == IRIS_OK && own.gpu >= 0;
+}
+
+static iris_status enqueue_stores(const bench_cell *cell)
+{
+    if (is_on_gpu(cell))
         return iris_memset(cell->ctx, cell->buffer, byte_of(cell), cell->bytes, cell->destination,
                            cell->stream);
     const bare_args args = {iris_translate(cell->dev, cell->buffer, cell->destination), cell->bytes,
@@ -72,9 +77,15 @@ static iris_status enqueue_stores(const bench_cell *cell)
     return iris_launch(cell->ctx, &bare_fill, (iris_grid){0}, &args, sizeof args, cell->stream);
 }
 
+static void one_byte_throughout(const bench_cell *cell, size_t offset, size_t bytes, void *out)
+{
+    (void)offset;
+    memset(out, byte_of(cell), bytes);
+}
+
 static iris_status check_stores(const bench_cell *cell, bench_verdict *verdict)
 {
-    return cell->dev.rank == cell->destination ? bench_compare(cell, byte_of(cell), verdict)
+    return cell->dev.rank == cell->destination ? bench_compare(cell, one_byte_throughout, verdict)
                                                : IRIS_OK;
 }
 
@@ -82,4 +93,57 @@ const bench_method bench_bare_stores = {
     .label = "Baseline GiB/s [bare streaming stores on a CPU, the device's memset on a GPU]",
     .enqueue = enqueue_stores,
     .check = check_stores,
+};
+
+/* The dispatch runs before ThreadSanitizer is ready. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define WIDEST __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST
+#endif
+
+WIDEST static uint64_t sum_words(const uint64_t *words, size_t count)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += words[i];
+    return sum;
+}
+
+IRIS_KERNEL(bare_sum, bare_args, args)
+{
+    const size_t words = args->bytes / 8;
+    const size_t first = words * iris_block_index() / iris_grid_size();
+    const size_t end = words * (iris_block_index() + 1) / iris_grid_size();
+    __atomic_fetch_add(args->sum,
+                       sum_words((const uint64_t *)(const void *)args->to + first, end - first),
+                       __ATOMIC_RELAXED);
+}
+
+static iris_status enqueue_loads(const bench_cell *cell)
+{
+    if (is_on_gpu(cell))
+        return iris_read(cell->ctx, cell->second_buffer, cell->buffer, cell->bytes,
+                         cell->destination, cell->stream);
+    const bare_args args = {iris_translate(cell->dev, cell->buffer, cell->destination), cell->bytes,
+                            0, cell->scratch};
+    return iris_launch(cell->ctx, &bare_sum, (iris_grid){0}, &args, sizeof args, cell->stream);
+}
+
+static iris_status check_loads(const bench_cell *cell, bench_verdict *verdict)
+{
+    bench_cell copy = *cell;
+    copy.buffer = cell->second_buffer;
+    if (cell->dev.rank != cell->source)
+        return IRIS_OK;
+    if (is_on_gpu(cell))
+        return bench_compare(&copy, bench_pattern_contents, verdict);
+    return bench_compare_word(cell, cell->scratch, bench_sum(cell->pattern, 0, cell->bytes / 8 * 8),
+                              "the baseline's sum", verdict);
+}
+
+const bench_method bench_bare_loads = {
+    .label = "Baseline GiB/s [bare loads on a CPU, the device's copy on a GPU]",
+    .enqueue = enqueue_loads,
+    .check = check_loads,
 };

@@ -1,6 +1,6 @@
 /* Starts a benchmark's ranks, under mpirun or by itself, and reports the outcome. */
 #include "harness/machine.h"
-#include "harness/measure.h"
+#include "harness/session.h"
 
 #ifdef BENCH_HAVE_MPI
 #include <iris/mpi.h>
@@ -19,7 +19,7 @@ enum {
 typedef struct job {
     const bench_spec *spec;
     bench_flags flags;
-    bool on_terminal;
+    bool on_terminal, under_mpi;
     int *exit_code; /* shared with the ranks that the program starts; rank 0 sets it */
 } job;
 
@@ -42,13 +42,17 @@ static int complain_of(const job *work, iris_status status)
 static int publish(const job *work, const bench_flags *flags, const bench_results *results)
 {
     bench_message why;
-    bench_print_matrix(&results->measured);
-    if (flags->baseline) {
+    const bench_table *table = work->spec->sweep ? &results->table : NULL;
+    if (table)
+        bench_print_table(table);
+    else
+        bench_print_matrix(&results->measured);
+    if (flags->baseline && !table) {
         bench_print_matrix(&results->baseline);
         bench_print_matrix(&results->ratio);
     }
     if (flags->validate && !results->wrong_cells)
-        puts("\nValidation successful: every byte of every pair is right.");
+        puts("\nValidation successful.");
     if (fflush(stdout) != 0)
         return complain(work, 0, "cannot write to standard output", EXIT_FAILURE);
     if (results->wrong_cells)
@@ -56,7 +60,8 @@ static int publish(const job *work, const bench_flags *flags, const bench_result
                         flags->output_file ? "Validation failed, so the output file is not written."
                                            : "Validation failed.",
                         EXIT_FAILURE);
-    if (flags->output_file && !bench_write_output(flags->output_file, &results->measured, &why))
+    if (flags->output_file &&
+        !bench_write_output(flags->output_file, table, &results->measured, &why))
         return complain(work, 0, why.text, EXIT_FAILURE);
     return EXIT_SUCCESS;
 }
@@ -67,36 +72,51 @@ static int all_gather(void *ctx, void *all, const void *mine, size_t bytes, doub
     return (int)iris_host_all_gather(ctx, all, mine, bytes);
 }
 
-static iris_options options_with_heap(size_t heap_size)
+static iris_options options_with_heap(const job *work, size_t heap_size)
 {
     iris_options options = IRIS_OPTIONS_INIT;
     options.heap_size = heap_size;
-    options.peer_atomics = "optional";
+    options.peer_atomics = work->spec->needs_atomics ? "required" : "optional";
     return options;
 }
 
-/* `scout` has a tiny heap. It tells how much memory is free, and so how large the real one can be.
- */
+static bool can_compare_with_mpi(const iris_context *ctx, const job *work, bench_message *why)
+{
+    iris_rank_info info = IRIS_RANK_INFO_INIT;
+    iris_get_rank_info(ctx, 0, &info);
+    if (!work->under_mpi || info.gpu >= 0)
+        return bench_refuse(why,
+                            "--baseline measures MPI, so it needs mpirun and IRIS_BACKEND=cpu");
+    if (work->flags.datatype->size == 2 ||
+        work->flags.buffer_size / work->flags.datatype->size > INT32_MAX)
+        return bench_refuse(
+            why, "--baseline measures MPI, which has no 16-bit floats and counts below 2^31");
+    return true;
+}
+
+/* `scout` has a tiny heap, and tells how much memory there is for the real one. */
 static iris_status run_rank(iris_context *scout, const job *work, int *exit_code)
 {
     const int rank = iris_rank(scout);
     bench_flags flags = work->flags;
     bench_message why;
-    if (!bench_fit_sizes(scout, &flags, &why)) {
+    if ((flags.baseline && work->spec->collectives && !can_compare_with_mpi(scout, work, &why)) ||
+        !bench_fit_sizes(scout, work->spec, &flags, &why)) {
         *exit_code = complain(work, rank, why.text, EXIT_BAD_FLAGS);
         return IRIS_OK;
     }
     iris_context *ctx;
-    iris_options options = options_with_heap(flags.heap_size);
+    /* The scratch block and the rounding of blocks come on top of the size that was settled. */
+    iris_options options = options_with_heap(work, flags.heap_size + 2 * BENCH_SCRATCH_BYTES);
     options.log = "off"; /* the scout has given the same warnings */
     BENCH_TRY(iris_init(rank, iris_num_ranks(scout), all_gather, scout, &options, &ctx));
     if (rank == 0)
-        bench_print_machine(ctx, &flags, work->spec->name);
+        bench_print_machine(ctx, work->spec, &flags);
 
     bench_results results = {0};
     bench_machine_caption(ctx, results.measured.caption, sizeof results.measured.caption);
-    const iris_status status =
-        bench_measure(ctx, work->spec, &flags, rank == 0 && work->on_terminal, &results);
+    bench_session session = {work->spec, &flags, rank == 0 && work->on_terminal, &results};
+    const iris_status status = bench_measure(ctx, &session);
     if (status != IRIS_OK) {
         *exit_code = complain_of(work, status);
         iris_finalize(ctx);
@@ -133,7 +153,8 @@ static int read_flags(int argc, char **argv, job *work, int rank)
             bench_print_help(work->spec);
         return EXIT_SUCCESS;
     }
-    if (rank == 0 && work->flags.output_file && !bench_check_output(work->flags.output_file, &why))
+    if (rank == 0 && work->flags.output_file &&
+        !bench_check_output(work->flags.output_file, work->spec->sweep != NULL, &why))
         return complain(work, rank, why.text, EXIT_BAD_FLAGS);
     return -1;
 }
@@ -148,7 +169,7 @@ static int run_locally(int argc, char **argv, job *work)
         mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (work->exit_code == MAP_FAILED)
         return complain(work, 0, "out of memory", EXIT_FAILURE);
-    const iris_options options = options_with_heap(1);
+    const iris_options options = options_with_heap(work, 1);
     if (iris_run((int)work->flags.ranks,
                  work->flags.threads ? IRIS_RUN_THREADS : IRIS_RUN_PROCESSES, &options,
                  local_rank_main, work) != IRIS_OK)
@@ -183,10 +204,11 @@ static int run_mpi_rank(int argc, char **argv, job *work)
                      ranks, work->flags.threads ? "--threads" : "--num_ranks");
         return complain(work, rank, why.text, EXIT_BAD_FLAGS);
     }
+    work->under_mpi = true;
     work->on_terminal = launcher_is_on_terminal();
 
     iris_context *scout;
-    const iris_options options = options_with_heap(1);
+    const iris_options options = options_with_heap(work, 1);
     if (iris_init_mpi(MPI_COMM_WORLD, &options, &scout) != IRIS_OK)
         return complain(work, rank, iris_last_error(), EXIT_FAILURE);
     const int exit_code = exit_code_of_rank(scout, work);

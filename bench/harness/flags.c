@@ -15,15 +15,25 @@
 
 enum {
     FLAG_BASELINE = 256,
-    FLAG_THREADS
+    FLAG_THREADS,
+    FLAG_COLLECTIVE
 };
 
 static const bench_datatype datatypes[] = {
-    {"fp16", 2, 0xbfffbfffbfffbfff},
-    {"fp32", 4, 0xbfffffffbfffffff},
-    {"int8", 1, 0xffffffffffffffff},
-    {"bf16", 2, 0xbfffbfffbfffbfff},
+    {"fp16", 2, 0xbfffbfffbfffbfff, IRIS_FLOAT16},  {"fp32", 4, 0xbfffffffbfffffff, IRIS_FLOAT32},
+    {"bf16", 2, 0xbfffbfffbfffbfff, IRIS_BFLOAT16}, {"int8", 1, UINT64_MAX, 0},
+    {"int32", 4, UINT64_MAX, IRIS_INT32},           {"int64", 8, UINT64_MAX, IRIS_INT64},
 };
+
+static const char *datatypes_of(const bench_spec *spec)
+{
+    return spec->datatypes ? spec->datatypes : "fp16 fp32 int8 bf16";
+}
+
+static uint64_t default_buffer_size(const bench_spec *spec)
+{
+    return spec->buffer_size ? spec->buffer_size : (uint64_t)4 << 30;
+}
 
 static const struct option long_flags[] = {
     {"datatype", required_argument, NULL, 't'},
@@ -38,6 +48,7 @@ static const struct option long_flags[] = {
     {"num_ranks", required_argument, NULL, 'r'},
     {"baseline", no_argument, NULL, FLAG_BASELINE},
     {"threads", no_argument, NULL, FLAG_THREADS},
+    {"collective", required_argument, NULL, FLAG_COLLECTIVE},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -45,20 +56,26 @@ static const struct option long_flags[] = {
 void bench_print_help(const bench_spec *spec)
 {
     printf("usage: [mpirun -n N] %s [flags]\n\n%s\n\n", spec->name, spec->summary);
+    printf("  -t, --datatype TYPE      one of: %s (default: the first)\n", datatypes_of(spec));
+    printf("  -z, --buffer_size BYTES  (default: %s, or what fits)\n",
+           BENCH_SIZE(default_buffer_size(spec)));
     puts(
-        "  -t, --datatype TYPE      fp16, fp32, int8 or bf16 (default: fp16)\n"
-        "  -z, --buffer_size BYTES  (default: 4G, or what fits)\n"
         "  -b, --block_size N       elements that a group of threads moves at once (default: 512)\n"
-        "  -p, --heap_size BYTES    (default: IRIS_HEAP_SIZE, else 8G or what fits)\n"
+        "  -p, --heap_size BYTES    (default: IRIS_HEAP_SIZE, else twice the default buffer)\n"
         "  -n, --num_experiments N  timed runs, of which the median counts (default: 10)\n"
         "  -w, --num_warmup N       untimed runs after the first (default: 1)\n"
         "  -r, --num_ranks N        ranks to start, without mpirun (default: 2)\n"
         "      --threads            start them as threads of one process\n"
-        "  -d, --validate           check every byte, and exit with 1 if one is wrong\n"
-        "  -o, --output_file FILE   also write the matrix as .json, .csv or .svg\n"
-        "  -v, --verbose            print each pair's times");
+        "  -d, --validate           check the data, and exit with 1 if a byte is wrong\n"
+        "  -v, --verbose            print the spread of each pair's times");
+    printf("  -o, --output_file FILE   also write the results as %s\n",
+           spec->sweep ? ".json or .csv" : ".json, .csv or .svg");
     if (spec->baseline)
         puts("      --baseline           measure the hardware's limit too, and print the ratio");
+    if (spec->collectives)
+        printf("      --baseline           under mpirun on the cpu backend, measure MPI too\n"
+               "      --collective NAME    only one of: %s\n",
+               spec->collectives);
     puts("  -h, --help\n\nSizes take K, M, G or T, as powers of 1024.");
 }
 
@@ -108,22 +125,37 @@ static bool parse_amount(const char *flag, const char *text, uint64_t least, uin
     return true;
 }
 
-static bool parse_datatype(const char *text, bench_flags *flags, bench_message *why)
+static bool parse_word(const char *flag, const char *text, const char *words, bench_message *why)
 {
-    for (size_t i = 0; i < sizeof datatypes / sizeof *datatypes; i++) {
-        if (strcmp(text, datatypes[i].name) == 0) {
-            flags->datatype = &datatypes[i];
+    for (const char *word = words; *word; word += strspn(word, " ")) {
+        const size_t length = strcspn(word, " ");
+        if (strlen(text) == length && strncmp(text, word, length) == 0)
             return true;
-        }
+        word += length;
     }
-    return bench_refuse(why, "--datatype is '%.100s'; expected fp16, fp32, int8 or bf16", text);
+    return bench_refuse(why, "%s is '%.100s'; expected one of: %s", flag, text, words);
 }
 
-static bool apply_flag(int flag, const char *text, bench_flags *flags, bench_message *why)
+/* The type that `text` starts with. */
+static const bench_datatype *datatype_named(const char *text)
+{
+    const bench_datatype *type = datatypes;
+    while (type + 1 < datatypes + sizeof datatypes / sizeof *datatypes &&
+           strncmp(text, type->name, strlen(type->name)) != 0)
+        type++;
+    return type;
+}
+
+static bool apply_flag(const bench_spec *spec, int flag, const char *text, bench_flags *flags,
+                       bench_message *why)
 {
     switch (flag) {
     case 't':
-        return parse_datatype(text, flags, why);
+        flags->datatype = datatype_named(text);
+        return parse_word("--datatype", text, datatypes_of(spec), why);
+    case FLAG_COLLECTIVE:
+        flags->collective = text;
+        return parse_word("--collective", text, spec->collectives, why);
     case 'z':
         flags->buffer_asked = true;
         return parse_amount("--buffer_size", text, 1, LARGEST_SIZE, &flags->buffer_size, why);
@@ -155,9 +187,10 @@ static bool apply_flag(int flag, const char *text, bench_flags *flags, bench_mes
 bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flags *flags,
                        bench_message *why)
 {
-    *flags = (bench_flags){.datatype = &datatypes[0],
-                           .buffer_size = 1ULL << 32,
-                           .heap_size = 1ULL << 33,
+    *flags = (bench_flags){.datatype = datatype_named(datatypes_of(spec)),
+                           .buffer_size = default_buffer_size(spec),
+                           .heap_size = 2 * default_buffer_size(spec),
+                           .buffers = spec->collectives ? 2 : 1,
                            .block_size = 512,
                            .experiments = 10,
                            .warmups = 1,
@@ -170,9 +203,10 @@ bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flag
             break;
         if (flag == ':')
             return bench_refuse(why, "%.100s needs a value", word);
-        if (flag == '?' || (flag == FLAG_BASELINE && !spec->baseline))
+        if (flag == '?' || (flag == FLAG_BASELINE && !spec->baseline && !spec->collectives) ||
+            (flag == FLAG_COLLECTIVE && !spec->collectives))
             return bench_refuse(why, "%.100s is not a flag of this program; see --help", word);
-        if (!apply_flag(flag, optarg, flags, why))
+        if (!apply_flag(spec, flag, optarg, flags, why))
             return false;
     }
     if (optind < argc)

@@ -4,18 +4,14 @@
 
 #include "harness/bench.h"
 
-typedef struct bench_datatype {
-    const char *name;
-    size_t size;
-    uint64_t finite_mask;
-} bench_datatype;
-
 typedef struct bench_flags {
     const bench_datatype *datatype;
     uint64_t buffer_size, heap_size, block_size;
     uint64_t experiments, warmups, ranks;
     const char *output_file; /* or NULL */
     const char *heap_source; /* what asked for the heap size, or NULL */
+    const char *collective;  /* or NULL for all */
+    uint64_t buffers;        /* how many of that size */
     bool buffer_asked, ranks_asked;
     bool verbose, validate, baseline, threads, help;
 } bench_flags;

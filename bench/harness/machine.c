@@ -64,33 +64,40 @@ static void reduce(const iris_context *ctx, const char *what, uint64_t *size, ui
     *size = most;
 }
 
-bool bench_fit_sizes(const iris_context *ctx, bench_flags *flags, bench_message *why)
+bool bench_fit_sizes(const iris_context *ctx, const bench_spec *spec, bench_flags *flags,
+                     bench_message *why)
 {
     const room space = tightest_room(ctx);
+    if (flags->baseline && spec->gpu_baseline_copies && info_of(ctx, 0).gpu >= 0)
+        flags->buffers = 2;
+    const char *buffers = flags->buffers == 2 ? "twice --buffer_size" : "--buffer_size";
+    const uint64_t asked = flags->buffer_asked ? flags->buffers * flags->buffer_size : 0;
     if (flags->heap_source && flags->heap_size > space.each)
         return refuse_size(why, flags->heap_source, flags->heap_size, space);
-    if (flags->buffer_asked && flags->buffer_size > space.each)
-        return refuse_size(why, "--buffer_size", flags->buffer_size, space);
-    if (flags->heap_source && flags->buffer_asked && flags->buffer_size > flags->heap_size)
-        return bench_refuse(why,
-                            "--buffer_size of %s (%" PRIu64
-                            " bytes) is larger than %s of %s (%" PRIu64 " bytes)",
-                            BENCH_SIZE(flags->buffer_size), flags->buffer_size, flags->heap_source,
-                            BENCH_SIZE(flags->heap_size), flags->heap_size);
+    if (asked > space.each)
+        return refuse_size(why, buffers, asked, space);
+    if (flags->heap_source && asked > flags->heap_size)
+        return bench_refuse(
+            why, "%s of %s (%" PRIu64 " bytes) is larger than %s of %s (%" PRIu64 " bytes)",
+            buffers, BENCH_SIZE(asked), asked, flags->heap_source, BENCH_SIZE(flags->heap_size),
+            flags->heap_size);
 
     /* Defaults leave a quarter of the memory to whatever else runs there. */
     const uint64_t comfortable = space.each / 4 * 3 / MEBIBYTE * MEBIBYTE;
     if (!flags->heap_source) {
-        const uint64_t needed = flags->buffer_asked ? flags->buffer_size : MEBIBYTE;
-        reduce(ctx, "heap", &flags->heap_size, comfortable > needed ? comfortable : needed,
+        reduce(ctx, "heap", &flags->heap_size, comfortable > asked ? comfortable : asked,
                "each rank's share of the free memory", space.each);
-        flags->heap_size = flags->heap_size > needed ? flags->heap_size : needed;
+        flags->heap_size = flags->heap_size > asked ? flags->heap_size : asked;
     }
     if (!flags->buffer_asked)
-        reduce(ctx, "buffer", &flags->buffer_size, flags->heap_size, "the heap", flags->heap_size);
+        reduce(ctx, "buffer", &flags->buffer_size, flags->heap_size / flags->buffers, "the heap",
+               flags->heap_size);
     flags->buffer_size -= flags->buffer_size % flags->datatype->size;
-    return flags->buffer_size || bench_refuse(why, "a heap of %s holds no %s element",
-                                              BENCH_SIZE(flags->heap_size), flags->datatype->name);
+    const uint64_t least =
+        spec->sweep ? 256 * (uint64_t)iris_num_ranks(ctx) : flags->datatype->size;
+    return flags->buffer_size >= least ||
+           bench_refuse(why, "the buffer has %s and needs at least %s",
+                        BENCH_SIZE(flags->buffer_size), BENCH_SIZE(least));
 }
 
 static void print_sharing(const iris_context *ctx, int rank)
@@ -104,17 +111,20 @@ static void print_sharing(const iris_context *ctx, int rank)
     for (int later = rank + 1; later < iris_num_ranks(ctx); later++)
         if (share_device(ctx, rank, later))
             printf(", %d", later);
-    printf(" share one device, so their cells show %s, not a link between GPUs.\n",
+    printf(" share one device, so the figures show %s, not a link between GPUs.\n",
            info_of(ctx, rank).gpu < 0 ? "the host's memory" : "its memory");
 }
 
-void bench_print_machine(const iris_context *ctx, const bench_flags *flags, const char *name)
+void bench_print_machine(const iris_context *ctx, const bench_spec *spec, const bench_flags *flags)
 {
     const int ranks = iris_num_ranks(ctx);
-    printf("%s: %s backend, %d rank%s, %s buffer of %s, block size %" PRIu64 ", median of %" PRIu64
-           "\n",
-           name, info_of(ctx, 0).backend, ranks, ranks == 1 ? "" : "s", flags->datatype->name,
-           BENCH_SIZE(flags->buffer_size), flags->block_size, flags->experiments);
+    printf("%s: %s backend, %d rank%s", spec->name, info_of(ctx, 0).backend, ranks,
+           ranks == 1 ? "" : "s");
+    if (!spec->method.hops)
+        printf(", %s buffer of %s", flags->datatype->name, BENCH_SIZE(flags->buffer_size));
+    if (!spec->method.hops && !spec->collectives)
+        printf(", block size %" PRIu64, flags->block_size);
+    printf(", median of %" PRIu64 "\n", flags->experiments);
     size_t cache = 0;
     for (int rank = 0; rank < ranks; rank++) {
         const iris_rank_info info = info_of(ctx, rank);
@@ -127,7 +137,10 @@ void bench_print_machine(const iris_context *ctx, const bench_flags *flags, cons
     }
     for (int rank = 0; rank < ranks; rank++)
         print_sharing(ctx, rank);
-    if (flags->buffer_size <= cache)
+    if (spec->sweep && cache)
+        printf("Note: small sizes fit in the %s cache, so their figures are not those of memory.\n",
+               BENCH_SIZE(cache));
+    else if (flags->buffer_size <= cache && !spec->method.hops)
         printf(
             "Note: the buffer fits in the %s cache, so the figures may not be those of memory.\n",
             BENCH_SIZE(cache));

@@ -34,14 +34,15 @@ static void write_json(FILE *file, const bench_matrix *matrix)
                     "    \"destination_gpu\": \"GPU_%02d\",\n"
                     "    \"source_rank\": %d,\n"
                     "    \"destination_rank\": %d,\n"
-                    "    \"bandwidth_gbps\": %.9f\n  }",
-                    from || to ? "," : "", from, to, from, to, matrix->cells[from][to]);
+                    "    \"%s\": %.9f\n  }",
+                    from || to ? "," : "", from, to, from, to, matrix->key,
+                    matrix->cells[from][to]);
     fputs("\n]\n", file);
 }
 
 static void write_csv(FILE *file, const bench_matrix *matrix)
 {
-    fputs("source_gpu,destination_gpu,source_rank,destination_rank,bandwidth_gbps\n", file);
+    fprintf(file, "source_gpu,destination_gpu,source_rank,destination_rank,%s\n", matrix->key);
     for (int from = 0; from < matrix->ranks; from++)
         for (int to = 0; to < matrix->ranks; to++)
             fprintf(file, "GPU_%02d,GPU_%02d,%d,%d,%.9f\n", from, to, from, to,
@@ -153,13 +154,12 @@ static FILE *open_draft(const char *path, char target[PATH_MAX], char draft[PATH
     return file;
 }
 
-bool bench_check_output(const char *path, bench_message *why)
+bool bench_check_output(const char *path, bool for_table, bench_message *why)
 {
     char target[PATH_MAX], draft[PATH_MAX + 32];
-    if (!writer_for(path))
-        return bench_refuse(
-            why, "--output_file is '%.300s'; expected a name that ends in .json, .csv or .svg",
-            path);
+    if (!writer_for(path) || (for_table && writer_for(path) == write_svg))
+        return bench_refuse(why, "--output_file is '%.300s'; expected a name that ends in %s", path,
+                            for_table ? ".json or .csv" : ".json, .csv or .svg");
     FILE *file = open_draft(path, target, draft);
     if (!file)
         return cannot_write(path, errno, why);
@@ -168,13 +168,18 @@ bool bench_check_output(const char *path, bench_message *why)
     return true;
 }
 
-bool bench_write_output(const char *path, const bench_matrix *matrix, bench_message *why)
+bool bench_write_output(const char *path, const bench_table *table, const bench_matrix *matrix,
+                        bench_message *why)
 {
     char target[PATH_MAX], draft[PATH_MAX + 32];
     FILE *file = open_draft(path, target, draft);
     if (!file)
         return cannot_write(path, errno, why);
-    writer_for(path)(file, matrix);
+    if (table)
+        (writer_for(path) == write_json ? bench_write_table_json : bench_write_table_csv)(file,
+                                                                                          table);
+    else
+        writer_for(path)(file, matrix);
     const bool failed = ferror(file);
     if (fclose(file) == 0 && !failed && rename(draft, target) == 0)
         return true;

@@ -1,6 +1,7 @@
 /* store_bench, with the byte at $WRONG_BYTE zeroed, or set if it lies past the buffer, from rank 1
- * to rank 0. With $IDLE, that pair stores nothing at all. */
-#include "store.h"
+ * to rank 0. With $IDLE, that pair stores nothing at all. With $LOADS, the buffer is checked as
+ * load_bench does. */
+#include "methods.h"
 
 #include <stdlib.h>
 
@@ -18,7 +19,9 @@ static iris_status enqueue_with_fault(const bench_cell *cell)
 
 int main(int argc, char **argv)
 {
-    static const bench_spec spec = {
-        "wrong_byte_bench", "", {"label", NULL, enqueue_with_fault, bench_check_pattern}, NULL};
+    const bench_spec spec = {"wrong_byte_bench",
+                             "",
+                             {"label", NULL, enqueue_with_fault,
+                              getenv("LOADS") ? bench_check_loads : bench_check_pattern}};
     return bench_main(argc, argv, &spec);
 }
