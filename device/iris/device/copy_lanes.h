@@ -11,6 +11,13 @@
 #define IRIS_NO_UNROLL_
 #endif
 
+/* For AMD, clang keeps a struct that is held across a store in scratch memory, but not a vector. */
+#if IRIS_TARGET_HIP
+typedef uint32_t iris_copy_vector_ __attribute__((vector_size(16), may_alias));
+#else
+typedef iris_vec16 iris_copy_vector_;
+#endif
+
 /* Four loads are in flight before the first store, which hides the latency of a link. */
 #define IRIS_DEFINE_UNIT_COPY_(name, T)                                                      \
     IRIS_FUNCTION void name(char *to, const char *from, size_t count, uint32_t lane,         \
@@ -30,7 +37,7 @@
         }                                                                                    \
         IRIS_NO_UNROLL_ for (; i < count; i += step) out[i] = in[i];                         \
     }
-IRIS_DEFINE_UNIT_COPY_(iris_copy_vectors_, iris_vec16)
+IRIS_DEFINE_UNIT_COPY_(iris_copy_vectors_, iris_copy_vector_)
 IRIS_DEFINE_UNIT_COPY_(iris_copy_words_, iris_word32_)
 
 IRIS_FUNCTION void iris_copy_singly_(char *to, const char *from, size_t bytes, uint32_t lane,

@@ -46,8 +46,8 @@ IRIS_FUNCTION void *iris_shared_memory_(void)
 
 IRIS_FUNCTION void iris_hip_await_memory_(void)
 {
-#if defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || \
-    defined(__gfx950__)
+#if defined(__GFX9__) || defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || \
+    defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__)
     asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
 #endif
 }
