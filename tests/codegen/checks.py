@@ -46,13 +46,31 @@ def streams(code):
     assert {is_streaming(access) for access in code.having("store")} == {True}
 
 
-def repeats(code, pattern):
-    """A matching instruction lies between a label and a branch back to it."""
+def moves_vectors(code, in_flight):
+    """Stores 16 bytes at a time, and starts `in_flight` such loads before it needs any of them."""
+    assert 16 in {access.bytes for access in code.having("store")}
+    loads = {access.line for access in code.having("load") if access.bytes == 16}
+    stores = {access.line for access in code.having("store")}
+    run = longest = 0
+    for line in code.lines:
+        if line in loads:
+            run += 1
+        elif line in stores or line.endswith(":") or "vmcnt(0)" in line:
+            run = 0
+        longest = max(longest, run)
+    assert longest >= in_flight
+
+
+def in_loops(code):
+    """The instructions that lie between a label and a branch back to it."""
     labels = {line[:-1]: at for at, line in enumerate(code.lines) if line.endswith(":")}
-    in_loops = [
+    return {
         inner
         for at, line in enumerate(code.lines)
         if line.startswith(("bra", "s_cbranch", "s_branch"))
         for inner in code.lines[labels[line.split()[-1].rstrip(";")] : at]
-    ]
-    assert any(re.search(pattern, line) for line in in_loops)
+    }
+
+
+def repeats(code, pattern):
+    assert any(re.search(pattern, line) for line in in_loops(code))

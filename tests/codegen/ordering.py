@@ -143,6 +143,12 @@ def trace(code):
     return found
 
 
+def contains(found, expected):
+    """The steps of `expected` in their order, with any others between them."""
+    remaining = iter(found)
+    assert all(step in remaining for step in expected), f"{found} lacks part of {expected}"
+
+
 def matches(found, expected, first=()):
     """Exactly the instructions of `first` and `expected`, and at least the waits of `expected`."""
 
@@ -150,8 +156,7 @@ def matches(found, expected, first=()):
         return [step for step in sequence if step not in (EARLIER, LATER, WAIT)]
 
     assert firm(found) == firm([*first, *expected])
-    remaining = iter(found)
-    assert all(step in remaining for step in expected), f"{found} lacks part of {expected}"
+    contains(found, expected)
 
 
 def emulates_min_or_max(code, target, atomic):

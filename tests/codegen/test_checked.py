@@ -3,7 +3,7 @@
 import checks
 import pytest
 from kernels import FORMS, Batch
-from toolchains import GCC, GXX, only
+from toolchains import GCC, GXX, TARGETS, only
 
 # Each call, and the accesses that its statement asks for.
 CALLS = {
@@ -19,13 +19,38 @@ CALLS = {
 
 batch = Batch()
 KERNELS = {(call, form): batch.add(CALLS[call][0], form=form) for call in CALLS for form in FORMS}
-ON_THE_CPU = f"""
+
+# The calls that loop or wait, where counting accesses tells little.
+LONG_CALLS = """
+    uint64_t *flags = (uint64_t *)(void *)p;
+    size_t at = 0;
+    iris_put(dev, p, out, v, peer, IRIS_WARP);
+    iris_get(dev, out, p, v, peer, IRIS_THREAD);
+    iris_put_2d(dev, p, 256, out, 64, 64, v, peer, IRIS_BLOCK);
+    iris_get_2d(dev, out, 64, p, 256, 64, v, peer, IRIS_WARP);
+    iris_copy(dev, p, peer, out, w, v, IRIS_BLOCK);
+    iris_signal(dev, flags, 1, IRIS_SIGNAL_ADD, peer);
+    iris_put_signal(dev, p, out, v, flags, 1, IRIS_SIGNAL_SET, peer, IRIS_BLOCK);
+    iris_fence(dev);
+    iris_quiet(dev);
+    out[i] = iris_wait_until(dev, flags, IRIS_CMP_EQ, 1);
+    out[i] += iris_wait_all(dev, flags, w, IRIS_CMP_NE, 1);
+    out[i] += iris_wait_any(dev, flags, w, IRIS_CMP_GT, 1, &at);
+    out[i] += iris_test(dev, flags, IRIS_CMP_GE, 1);
+    out[i] += iris_test_all(dev, flags, w, IRIS_CMP_LT, 1);
+    out[i] += iris_test_any(dev, flags, w, IRIS_CMP_LE, 1, &at);
+    out[at] += iris_sync_ranks(dev, IRIS_BLOCK)"""
+long_batch = Batch()
+long_batch.add(LONG_CALLS)
+
+CPU_FUNCTION = """
 #include <iris/device.h>
 void calls(iris_device dev, int *p, int *out, int v, int w, int peer, int i)
 {{
-    {"; ".join(statement for statement, _ in CALLS.values())};
+    {};
 }}
 """
+ON_THE_CPU = CPU_FUNCTION.format("; ".join(statement for statement, _ in CALLS.values()))
 
 
 def unchecked(code, accesses):
@@ -39,6 +64,14 @@ def test_only_a_checked_kernel_checks(target, call, form):
     name, accesses = KERNELS[call, form], CALLS[call][1]
     unchecked(batch.code(target, name), accesses)
     checks.fails(unchecked, batch.code(target, name, "-DIRIS_CHECK"), accesses)
+
+
+@only(*TARGETS, GCC, GXX)
+def test_checked_copies_signals_and_waits_compile(target):
+    if target in TARGETS:
+        target.assembly(long_batch.source(), "-DIRIS_CHECK")
+    else:
+        target.assembly(CPU_FUNCTION.format(LONG_CALLS), "-DIRIS_CHECK", "-O0")
 
 
 @only(GCC, GXX)

@@ -34,6 +34,13 @@ MISTAKES = {
     ),
 }
 
+# In C an enumerator is an int, so these are found only when the kernel runs.
+WRONG_KINDS = {
+    "iris_signal_op": ("iris_signal(dev, flags, 1, {}, 1)", "IRIS_SIGNAL_ADD", "IRIS_SUM"),
+    "iris_cmp": ("iris_wait_until(dev, flags, {}, 1)", "IRIS_CMP_EQ", "IRIS_SIGNAL_SET"),
+    "iris_group": ("iris_put(dev, ints, fixed, 4, 1, {})", "IRIS_BLOCK", "IRIS_SCOPE_BLOCK"),
+}
+
 FUNCTION = """
 #include <iris/device.h>
 struct pair {{ int a, b; }};
@@ -41,7 +48,7 @@ struct pair {{ int a, b; }};
 __attribute__((global))
 #endif
 void use(iris_device dev, int *ints, const int *fixed, short *shorts, float *floats,
-         struct pair *pairs)
+         struct pair *pairs, uint64_t *flags)
 {{
     {};
 }}
@@ -50,7 +57,9 @@ void use(iris_device dev, int *ints, const int *fixed, short *shorts, float *flo
 
 @compilers
 def test_the_controls_compile(target):
-    controls = [call.format(right) for call, right, _, _ in MISTAKES.values()]
+    controls = [
+        call.format(right) for call, right, *_ in [*MISTAKES.values(), *WRONG_KINDS.values()]
+    ]
     target.assembly(FUNCTION.format("; ".join(controls)))
 
 
@@ -62,3 +71,13 @@ def test_the_mistake_is_refused(target, mistake):
     assert not result.ok
     # Compilers also quote the source, where every complaint can be found.
     assert re.search(rf"error: .*({complaint})", result.messages), result.messages
+
+
+@only(GXX, SM_90, GFX90A)
+@pytest.mark.parametrize("kind", WRONG_KINDS)
+def test_a_constant_of_the_wrong_kind_is_refused(target, kind):
+    call, _, wrong = WRONG_KINDS[kind]
+    result = target.attempt(FUNCTION.format(call.format(wrong)))
+    assert not result.ok
+    complaint = rf"(cannot convert|incompatible with|no known conversion).*\b{kind}\b"
+    assert re.search(complaint, result.messages), result.messages
