@@ -157,23 +157,34 @@ iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream)
                      open);
 }
 
-static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream)
+static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream, bool capturing)
 {
     iris_collectives *plan = &ctx->collectives;
     const iris_launch_shape shape = {blocks, plan->threads, sizeof(iris_collective_shared)};
     IRIS_TRY(ctx->driver->backend->launch(ctx->driver, &iris_collective_kernel, shape, &plan->args,
                                           stream));
-    atomic_store_explicit(&plan->open_stream, stream, memory_order_relaxed);
+    atomic_store_explicit(capturing ? &plan->capturing_stream : &plan->open_stream, stream,
+                          memory_order_relaxed);
     return IRIS_OK;
 }
 
-static iris_status take_part_in_failure(iris_context *ctx, iris_status status, iris_stream stream)
+/* A call that failed here still takes its turn, so that it fails on the other ranks too and they do
+ * not pair theirs with this rank's next. */
+iris_status iris_send_refusals(iris_context *ctx, iris_stream stream)
+{
+    for (; ctx->collectives.refusals_owed; ctx->collectives.refusals_owed--) {
+        ctx->collectives.args.signature = IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0);
+        IRIS_TRY(launch(ctx, divide_work(ctx, IRIS_KIND_REFUSED, 0), stream, false));
+    }
+    return IRIS_OK;
+}
+
+static iris_status refuse(iris_context *ctx, iris_status status, iris_stream stream)
 {
     iris_first_error cause = {0};
     iris_error_keep(&cause, status);
-    ctx->collectives.args.signature = IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0);
-    launch(ctx, divide_work(ctx, IRIS_KIND_REFUSED, 0), stream);
-    if (!stream)
+    ctx->collectives.refusals_owed++;
+    if (iris_send_refusals(ctx, stream) == IRIS_OK && !stream)
         iris_take_fault(ctx);
     return iris_error_restore(&cause);
 }
@@ -181,13 +192,23 @@ static iris_status take_part_in_failure(iris_context *ctx, iris_status status, i
 static iris_status run(iris_context *ctx, const request *call, iris_stream stream)
 {
     uint32_t blocks = 1;
+    bool capturing = false;
     IRIS_NEED(ctx);
-    IRIS_TRY(iris_check_stream(ctx, stream));
-    IRIS_TRY(iris_check_collective_stream(ctx, stream));
-    const iris_status status = prepare(ctx, call, stream, &blocks);
+    iris_status status = stream ? iris_check_stream(ctx, stream) : IRIS_OK;
+    if (status == IRIS_OK && stream)
+        status = ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing);
+    if (status == IRIS_OK && !capturing)
+        status = iris_check_collective_stream(ctx, stream);
+    if (status != IRIS_OK) {
+        ctx->collectives.refusals_owed++; /* there is no stream to send it in yet */
+        return status;
+    }
+    if (!capturing)
+        IRIS_TRY(iris_send_refusals(ctx, stream));
+    status = prepare(ctx, call, stream, &blocks);
     if (status != IRIS_OK)
-        return take_part_in_failure(ctx, status, stream);
-    IRIS_TRY(launch(ctx, blocks, stream));
+        return capturing ? status : refuse(ctx, status, stream);
+    IRIS_TRY(launch(ctx, blocks, stream, capturing));
     return stream ? IRIS_OK : iris_take_fault(ctx);
 }
 

@@ -25,6 +25,8 @@ typedef struct iris_collectives {
     uint64_t staging_bytes, streaming_from;
     /* The stream with collectives that are not known to be complete, or NULL. */
     _Atomic(void *) open_stream;
+    _Atomic(void *) capturing_stream; /* the last one that captured a collective */
+    uint64_t refusals_owed;
 } iris_collectives;
 
 struct iris_context {
@@ -82,6 +84,8 @@ iris_status iris_check_not_capturing(iris_context *ctx, iris_stream stream, cons
 /* Collectives run one at a time, so one may go into another stream only once the last is complete.
  */
 iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream);
+
+iris_status iris_send_refusals(iris_context *ctx, iris_stream stream);
 
 /* Start-up: the bytes in front of the heap; loading the library's kernels, so that none is loaded
  * behind a kernel that waits for it; and filling in ctx->collectives. */

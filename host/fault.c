@@ -142,11 +142,16 @@ iris_status iris_take_fault(iris_context *ctx)
         return IRIS_OK;
     iris_race_acquire(&watch->faults_written);
     const iris_fault_ fault = watch->fault;
+    const bool stalled = __atomic_load_n(&watch->stalled, __ATOMIC_RELAXED);
     __atomic_store_n(&watch->stalled, 0, __ATOMIC_RELAXED);
     iris_race_release(&watch->faults_read);
     /* Of several threads, one reports it. */
     if (!__atomic_compare_exchange_n(&watch->faults_read, &read, read + 1, false, __ATOMIC_RELEASE,
                                      __ATOMIC_RELAXED))
         return IRIS_OK;
-    return explain(ctx, &fault);
+    const iris_status status = explain(ctx, &fault);
+    if (!stalled || status == IRIS_ERR_TIMEOUT || status == IRIS_ERR_PEER)
+        return status;
+    iris_error_append("; after that, a wait reached its deadline");
+    return IRIS_ERR_TIMEOUT;
 }

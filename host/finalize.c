@@ -45,6 +45,12 @@ static void leave(iris_context *ctx, bool announced)
         outlives_owner || await_unmapping(ctx, announced ? ctx->settings.timeout : LEAVING_GRACE));
 }
 
+/* Ends this rank's own waits, which nobody may answer any more. */
+static void call_off_waits(iris_context *ctx)
+{
+    __atomic_store_n(&ctx->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
+}
+
 /* Freeing memory under a kernel that still runs would crash the process. */
 static void leave_everything_in_place(iris_context *ctx)
 {
@@ -52,13 +58,8 @@ static void leave_everything_in_place(iris_context *ctx)
              "a kernel is still running, so the context's memory stays allocated until the process "
              "ends");
     iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
+    call_off_waits(ctx);
     iris_watchdog_stop(&ctx->watchdog);
-}
-
-/* Ends this rank's own waits, which nobody may answer any more. */
-static void call_off_waits(iris_context *ctx)
-{
-    __atomic_store_n(&ctx->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
 }
 
 void iris_context_abandon(iris_context *ctx)

@@ -47,9 +47,9 @@ static iris_status capture_end(iris_context *ctx, iris_stream stream, iris_graph
     iris_graph *graph = malloc(sizeof *graph);
     if (!graph)
         return iris_fail_no_memory();
-    /* Or the stream held one from before the capture, and the graph is treated with needless care.
-     */
-    graph->has_collectives = atomic_load(&ctx->collectives.open_stream) == stream;
+    void *expected = stream;
+    graph->has_collectives =
+        atomic_compare_exchange_strong(&ctx->collectives.capturing_stream, &expected, NULL);
     iris_status status = ctx->driver->backend->end_capture(ctx->driver, stream, &graph->handle);
     if (status != IRIS_OK) {
         free(graph);
@@ -83,10 +83,10 @@ static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_strea
         return not_a_graph(graph);
     IRIS_TRY(iris_check_not_capturing(ctx, stream, "launch a graph"));
     /* A rank that skipped its collectives would put the others out of step. */
+    IRIS_TRY(graph->has_collectives ? iris_check_collective_stream(ctx, stream)
+                                    : iris_take_fault(ctx));
     if (graph->has_collectives)
-        IRIS_TRY(iris_check_collective_stream(ctx, stream));
-    else
-        IRIS_TRY(iris_take_fault(ctx));
+        IRIS_TRY(iris_send_refusals(ctx, stream));
     IRIS_TRY(ctx->driver->backend->launch_graph(ctx->driver, graph->handle, stream));
     if (graph->has_collectives)
         atomic_store(&ctx->collectives.open_stream, stream);

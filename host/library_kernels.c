@@ -4,7 +4,7 @@
 
 #define MEBIBYTE ((size_t)1 << 20)
 #define STATE_OFFSET 16384
-#define MAILBOXES_OFFSET (MEBIBYTE / 2)
+#define MAILBOXES_OFFSET (MEBIBYTE * 5 / 8)
 #define STAGING_OFFSET (2 * MEBIBYTE)
 
 _Static_assert(sizeof(iris_control_) <= STATE_OFFSET, "the control block fits");

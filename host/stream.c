@@ -1,5 +1,6 @@
 /* Streams and events, and completing a rank's work. */
 #include "host/context.h"
+#include "lib/sanitizer.h"
 
 #include <stdlib.h>
 
@@ -55,6 +56,11 @@ iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic)
 
 iris_status iris_drain(iris_context *ctx)
 {
+    if (!ctx->driver->backend->sync_device && atomic_load(&ctx->driver->unsettled_streams) == 0 &&
+        !atomic_load(&ctx->collectives.open_stream)) {
+        iris_race_acquire(&ctx->driver->unsettled_streams);
+        return IRIS_OK;
+    }
     IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx));
     if (ctx->driver->backend->sync_device) {
         IRIS_TRY(ctx->driver->backend->sync_device(ctx->driver));

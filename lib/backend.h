@@ -25,6 +25,8 @@ typedef struct iris_device_facts {
 typedef struct iris_driver {
     const struct iris_backend *backend;
     atomic_int references;
+    /* Streams that may have work or a failure. Only backends without sync_device count them. */
+    atomic_int unsettled_streams;
     iris_patience patience;
     char version[32];
     int device_count;

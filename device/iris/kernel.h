@@ -54,14 +54,20 @@ IRIS_FUNCTION void *iris_shared_memory(void)
         name##_body_(args);                                           \
     }
 
+#ifdef IRIS_NO_ARGS_COPY_
+#define IRIS_OWN_ARGS_(type) const type *own = (const type *)raw;
+#else
+#define IRIS_OWN_ARGS_(type) const type copy = *(const type *)raw, *own = &copy;
+#endif
+
 /* The compiler sees a block of one thread, and arguments that no store can change. So it moves
  * translations out of strided loops and vectorises them. */
-#define IRIS_RUN_ALONE_(name, type)       \
-    const type copy = *(const type *)raw; \
-    iris_lane_ self = *lane;              \
-    self.thread = 0;                      \
-    self.block_size = 1;                  \
-    IRIS_RUN_BLOCKS_(name, self, &copy)
+#define IRIS_RUN_ALONE_(name, type) \
+    IRIS_OWN_ARGS_(type)            \
+    iris_lane_ self = *lane;        \
+    self.thread = 0;                \
+    self.block_size = 1;            \
+    IRIS_RUN_BLOCKS_(name, self, own)
 
 #define IRIS_KERNEL(name, type, args)                                                    \
     IRIS_FUNCTION void name##_body_(const type *__restrict args);                        \

@@ -4,7 +4,7 @@
 
 #include <iris/device/shared_state.h>
 
-#define IRIS_COLLECTIVE_MAX_BLOCKS 64
+#define IRIS_COLLECTIVE_MAX_BLOCKS 128
 #define IRIS_PIECE_ALIGNMENT 256
 
 enum iris_collective_kind {

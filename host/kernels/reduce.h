@@ -2,7 +2,7 @@
 #ifndef IRIS_HOST_KERNELS_REDUCE_H
 #define IRIS_HOST_KERNELS_REDUCE_H
 
-#include <iris/device.h>
+#include <iris/kernel.h>
 
 typedef struct reduction {
     const char *const *from;
@@ -10,60 +10,45 @@ typedef struct reduction {
     int inputs, outputs;
     size_t bytes;
     int streaming;
+    uint32_t lane, lanes;
 } reduction;
 
-/* Vectors that a thread has in flight. On a CPU they are neighbours, and fill whole cache lines. */
-#define VECTORS (IRIS_TARGET_CPU ? 8 : 2)
-
 #if IRIS_TARGET_CPU
-#define UNROLL
+#include "reduce_alone.h"
+#define UNROLL_INPUTS
 #else
-#define UNROLL _Pragma("unroll")
+#define DEFINE_REDUCTION_ALONE(...)
+#define RETURN_IF_ALONE(name)
+#define UNROLL_INPUTS _Pragma("unroll 4") /* so that their loads are in flight together */
 #endif
 
-/* A CPU reads unaligned vectors at full speed, and a GPU not at all. */
-IRIS_FUNCTION void load_vector(void *out, const char *at)
+/* For AMD, clang works out the addresses of every variant ahead of the loop over chunks, and runs
+ * out of registers. It cannot do that with a value that has passed through here. */
+IRIS_FUNCTION uint32_t afresh(uint32_t value)
 {
-#if IRIS_TARGET_CPU
-    __builtin_memcpy(out, at, 16);
-#else
-    const iris_vec16 vector = *(const iris_vec16 *)at;
-    __builtin_memcpy(out, &vector, 16);
+#if IRIS_TARGET_HIP
+    asm volatile("" : "+v"(value));
 #endif
+    return value;
 }
 
-IRIS_FUNCTION void store_vectors(char *at, size_t stride, const void *values, int streaming)
-{
-    iris_vec16 vector;
-    if (IRIS_TARGET_CPU && !streaming && stride == 16) {
-        __builtin_memcpy(at, values, 16 * VECTORS);
-        return;
-    }
-    UNROLL for (int v = 0; v < VECTORS; v++)
-    {
-        __builtin_memcpy(&vector, (const char *)values + 16 * v, 16);
-        if (streaming)
-            iris_stream128_(at + (size_t)v * stride, vector);
-        else if (IRIS_TARGET_CPU)
-            __builtin_memcpy(at + (size_t)v * stride, &vector, 16);
-        else
-            *(iris_vec16 *)(void *)(at + (size_t)v * stride) = vector;
-    }
-}
+#define LOAD_VECTOR(T, name, at)                                              \
+    const iris_vec16 name##_vector = *(const iris_vec16 *)(const void *)(at); \
+    T name[16 / sizeof(T)];                                                   \
+    __builtin_memcpy(name, &name##_vector, 16)
 
-/* How many leading bytes can go in whole rounds of vectors. */
-IRIS_FUNCTION size_t vector_bytes(reduction *work, size_t round_bytes)
+/* How many leading bytes can go as vectors. Streaming stores need alignment too. */
+IRIS_FUNCTION size_t bytes_in_vectors(reduction *work)
 {
-    uintptr_t inputs = 0, outputs = 0;
-    if (work->bytes < round_bytes)
+    uintptr_t addresses = 0;
+    if (IRIS_TARGET_CPU && work->lanes == 1 && !work->streaming)
         return 0;
-    for (int i = 0; i < work->inputs; i++)
-        inputs |= (uintptr_t)work->from[i];
     for (int i = 0; i < work->outputs; i++)
-        outputs |= (uintptr_t)work->to[i];
-    work->streaming &= outputs % 16 == 0;
-    return IRIS_TARGET_CPU || (inputs | outputs) % 16 == 0 ? work->bytes - work->bytes % round_bytes
-                                                           : 0;
+        addresses |= (uintptr_t)work->to[i];
+    work->streaming &= addresses % 16 == 0;
+    for (int i = 0; i < work->inputs; i++)
+        addresses |= (uintptr_t)work->from[i];
+    return addresses % 16 == 0 ? work->bytes / 16 * 16 : 0;
 }
 
 #define AS_IS(value) (value)
@@ -76,58 +61,58 @@ IRIS_FUNCTION size_t vector_bytes(reduction *work, size_t round_bytes)
 #define GREATER_OR_NAN(a, b) ((((b) > (a)) | ((b) != (b))) ? (b) : (a))
 
 /* T is stored, and A is accumulated. */
-#define DEFINE_REDUCTION(name, T, A, widen, narrow, combine)                                    \
-    IRIS_FUNCTION void name(reduction work)                                                     \
-    {                                                                                           \
-        enum {                                                                                  \
-            EACH = 16 / sizeof(T),                                                              \
-            ALL = EACH * VECTORS                                                                \
-        };                                                                                      \
-        const size_t lane = iris_thread_index(), stride = 16 * (size_t)iris_block_size();       \
-        const size_t body = vector_bytes(&work, stride * VECTORS);                              \
-        for (size_t at = 16 * lane; at < body; at += stride * VECTORS) {                        \
-            T values[ALL];                                                                      \
-            A totals[ALL];                                                                      \
-            UNROLL for (int v = 0; v < VECTORS; v++)                                            \
-                load_vector(&values[v * EACH], work.from[0] + at + (size_t)v * stride);         \
-            UNROLL for (int e = 0; e < ALL; e++) totals[e] = widen(values[e]);                  \
-            for (int input = 1; input < work.inputs; input++) {                                 \
-                UNROLL for (int v = 0; v < VECTORS; v++)                                        \
-                    load_vector(&values[v * EACH], work.from[input] + at + (size_t)v * stride); \
-                UNROLL for (int e = 0; e < ALL; e++)                                            \
-                {                                                                               \
-                    const A value = widen(values[e]);                                           \
-                    totals[e] = combine(totals[e], value);                                      \
-                }                                                                               \
-            }                                                                                   \
-            UNROLL for (int e = 0; e < ALL; e++) values[e] = narrow(totals[e]);                 \
-            for (int output = 0; output < work.outputs; output++)                               \
-                store_vectors(work.to[output] + at, stride, values, work.streaming);            \
-        }                                                                                       \
-        for (size_t i = body / sizeof(T) + lane; i < work.bytes / sizeof(T);                    \
-             i += iris_block_size()) {                                                          \
-            A total = widen(((const T *)(const void *)work.from[0])[i]);                        \
-            for (int input = 1; input < work.inputs; input++) {                                 \
-                const A value = widen(((const T *)(const void *)work.from[input])[i]);          \
-                total = combine(total, value);                                                  \
-            }                                                                                   \
-            for (int output = 0; output < work.outputs; output++)                               \
-                ((T *)(void *)work.to[output])[i] = narrow(total);                              \
-        }                                                                                       \
+#define DEFINE_REDUCTION(name, T, A, widen, narrow, combine)                                  \
+    DEFINE_REDUCTION_ALONE(name, T, A, widen, narrow, combine)                                \
+    IRIS_FUNCTION void name(const reduction *work, size_t body)                               \
+    {                                                                                         \
+        RETURN_IF_ALONE(name)                                                                 \
+        const size_t lane = afresh(work->lane), lanes = afresh(work->lanes);                  \
+        for (size_t at = 16 * lane; at < body; at += 16 * lanes) {                            \
+            A totals[16 / sizeof(T)];                                                         \
+            iris_vec16 result;                                                                \
+            LOAD_VECTOR(T, values, work->from[0] + at);                                       \
+            for (size_t e = 0; e < 16 / sizeof(T); e++)                                       \
+                totals[e] = widen(values[e]);                                                 \
+            UNROLL_INPUTS for (int input = 1; input < work->inputs; input++)                  \
+            {                                                                                 \
+                LOAD_VECTOR(T, next, work->from[input] + at);                                 \
+                for (size_t e = 0; e < 16 / sizeof(T); e++) {                                 \
+                    const A value = widen(next[e]);                                           \
+                    totals[e] = combine(totals[e], value);                                    \
+                }                                                                             \
+            }                                                                                 \
+            for (size_t e = 0; e < 16 / sizeof(T); e++)                                       \
+                values[e] = narrow(totals[e]);                                                \
+            __builtin_memcpy(&result, values, 16);                                            \
+            for (int output = 0; output < work->outputs; output++)                            \
+                *(iris_vec16 *)(void *)(work->to[output] + at) = result;                      \
+        }                                                                                     \
+        IRIS_NO_UNROLL_ for (size_t i = body / sizeof(T) + lane; i < work->bytes / sizeof(T); \
+                             i += lanes)                                                      \
+        {                                                                                     \
+            A total = widen(((const T *)(const void *)work->from[0])[i]);                     \
+            IRIS_NO_UNROLL_ for (int input = 1; input < work->inputs; input++)                \
+            {                                                                                 \
+                const A value = widen(((const T *)(const void *)work->from[input])[i]);       \
+                total = combine(total, value);                                                \
+            }                                                                                 \
+            IRIS_NO_UNROLL_ for (int output = 0; output < work->outputs;                      \
+                                 output++)((T *)(void *)work->to[output])[i] = narrow(total); \
+        }                                                                                     \
     }
 
-#define DEFINE_TYPE(name, T, A, widen, narrow, sum, min, max) \
-    DEFINE_REDUCTION(name##_sum, T, A, widen, narrow, sum)    \
-    DEFINE_REDUCTION(name##_min, T, A, widen, narrow, min)    \
-    DEFINE_REDUCTION(name##_max, T, A, widen, narrow, max)    \
-    IRIS_FUNCTION void name(reduction work, int op)           \
-    {                                                         \
-        if (op == IRIS_SUM)                                   \
-            name##_sum(work);                                 \
-        else if (op == IRIS_MIN)                              \
-            name##_min(work);                                 \
-        else                                                  \
-            name##_max(work);                                 \
+#define DEFINE_TYPE(name, T, A, widen, narrow, sum, min, max)           \
+    DEFINE_REDUCTION(name##_sum, T, A, widen, narrow, sum)              \
+    DEFINE_REDUCTION(name##_min, T, A, widen, narrow, min)              \
+    DEFINE_REDUCTION(name##_max, T, A, widen, narrow, max)              \
+    IRIS_FUNCTION void name(const reduction *work, size_t body, int op) \
+    {                                                                   \
+        if (op == IRIS_SUM)                                             \
+            name##_sum(work, body);                                     \
+        else if (op == IRIS_MIN)                                        \
+            name##_min(work, body);                                     \
+        else                                                            \
+            name##_max(work, body);                                     \
     }
 
 DEFINE_TYPE(reduce_int32, int32_t, int32_t, AS_IS, AS_IS, SUM_32, LESSER, GREATER)
@@ -139,26 +124,27 @@ DEFINE_TYPE(reduce_bf16, iris_bf16, float, iris_bf16_to_float, iris_float_to_bf1
 DEFINE_TYPE(reduce_float, float, float, AS_IS, AS_IS, SUM, LESSER_OR_NAN, GREATER_OR_NAN)
 DEFINE_TYPE(reduce_double, double, double, AS_IS, AS_IS, SUM, LESSER_OR_NAN, GREATER_OR_NAN)
 
-IRIS_FUNCTION void reduce(reduction work, int dtype, int op)
+IRIS_FUNCTION void reduce(reduction *work, int dtype, int op)
 {
+    const size_t body = bytes_in_vectors(work);
     switch (dtype) {
     case IRIS_INT32:
-        reduce_int32(work, op);
+        reduce_int32(work, body, op);
         break;
     case IRIS_INT64:
-        reduce_int64(work, op);
+        reduce_int64(work, body, op);
         break;
     case IRIS_FLOAT16:
-        reduce_fp16(work, op);
+        reduce_fp16(work, body, op);
         break;
     case IRIS_BFLOAT16:
-        reduce_bf16(work, op);
+        reduce_bf16(work, body, op);
         break;
     case IRIS_FLOAT32:
-        reduce_float(work, op);
+        reduce_float(work, body, op);
         break;
     default:
-        reduce_double(work, op);
+        reduce_double(work, body, op);
         break;
     }
 }

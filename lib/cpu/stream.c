@@ -1,5 +1,6 @@
 #include "lib/cpu/stream.h"
 
+#include "lib/sanitizer.h"
 #include "lib/thread.h"
 
 #include <stdlib.h>
@@ -28,7 +29,7 @@ struct iris_cpu_stream {
     pthread_cond_t task_added, task_done;
     uint64_t added, done;
     uint64_t wake_at; /* the least count of done tasks that anyone waits for */
-    bool closing;
+    bool closing, unsettled;
     iris_first_error failure;
     entry *queue;
     iris_cpu_graph *capture;
@@ -57,8 +58,18 @@ static void *stream_main(void *argument)
     return NULL;
 }
 
+static void set_unsettled(iris_cpu_stream *stream, bool unsettled)
+{
+    if (stream->unsettled == unsettled)
+        return;
+    stream->unsettled = unsettled;
+    iris_race_release(&stream->driver->unsettled_streams);
+    atomic_fetch_add(&stream->driver->unsettled_streams, unsettled ? 1 : -1);
+}
+
 static void free_stream(iris_cpu_stream *stream)
 {
+    set_unsettled(stream, false);
     pthread_cond_destroy(&stream->task_done);
     pthread_cond_destroy(&stream->task_added);
     pthread_mutex_destroy(&stream->lock);
@@ -139,6 +150,7 @@ static iris_status add_to_queue(iris_cpu_stream *stream, const iris_task *task)
     while (stream->added - stream->done == QUEUE_LENGTH)
         IRIS_TRY(wait_until_done(stream, stream->done + 1));
     fill_entry(&stream->queue[stream->added++ % QUEUE_LENGTH], task);
+    set_unsettled(stream, true);
     pthread_cond_signal(&stream->task_added);
     return IRIS_OK;
 }
@@ -159,6 +171,7 @@ iris_status iris_cpu_stream_sync(iris_cpu_stream *stream)
     if (status == IRIS_OK) {
         status = iris_error_restore(&stream->failure);
         stream->failure.status = IRIS_OK;
+        set_unsettled(stream, stream->done < stream->added || stream->capture);
     }
     pthread_mutex_unlock(&stream->lock);
     return status;
@@ -180,6 +193,7 @@ iris_status iris_cpu_stream_begin_capture(iris_cpu_stream *stream)
     graph->end = &graph->first;
     pthread_mutex_lock(&stream->lock);
     stream->capture = graph;
+    set_unsettled(stream, true);
     pthread_mutex_unlock(&stream->lock);
     return IRIS_OK;
 }

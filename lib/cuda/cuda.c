@@ -159,6 +159,12 @@ static void vendor_close_handle(gpu_driver *gpu, CUdeviceptr address)
     GPU_QUIETLY(gpu, ipc_close, address);
 }
 
+static iris_status vendor_check_capture(gpu_driver *gpu)
+{
+    (void)gpu;
+    return IRIS_OK;
+}
+
 /* The query fails unless the current context's kernels can use the pointer. */
 static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
 {

@@ -20,6 +20,7 @@ static iris_status is_capturing(iris_driver *driver, void *stream, bool *capturi
 /* Relaxed, so that the capture forbids nothing to other ranks in the process. */
 static iris_status begin_capture(iris_driver *driver, void *stream)
 {
+    IRIS_TRY(vendor_check_capture(gpu_of(driver)));
     GPU_RETURN_ON_DEVICE(gpu_of(driver),
                          GPU_CALL(gpu_of(driver), begin_capture, stream, GPU_CAPTURE_RELAXED));
 }

@@ -69,6 +69,7 @@ static gpu_result vendor_enable_peer(gpu_driver *gpu, const gpu_driver *owner);
 static iris_status vendor_allocate(gpu_driver *gpu, size_t bytes, gpu_address *out);
 static iris_status vendor_open_handle(gpu_driver *gpu, gpu_ipc_handle handle, gpu_address *out);
 static void vendor_close_handle(gpu_driver *gpu, gpu_address address);
+static iris_status vendor_check_capture(gpu_driver *gpu);
 static bool vendor_can_reach(gpu_driver *gpu, const void *pointer);
 /* Refuses an image that the runtime would not survive being given. */
 static iris_status vendor_check_image(gpu_driver *gpu, const void *image);

@@ -228,10 +228,24 @@ static void vendor_close_handle(gpu_driver *gpu, void *address)
     pthread_mutex_unlock(&opened_lock);
 }
 
-/* For ordinary host memory the query fails in ROCm 5, and later gives type 0, which used to mean
- * pinned. The type is the first field, under whichever name. */
+/* ROCm 5.2 runs a module's kernel at once instead of capturing it, and says nothing. */
+static iris_status vendor_check_capture(gpu_driver *gpu)
+{
+    if (gpu->vendor.runtime_version >= ROCM_VERSION(6, 0))
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_UNSUPPORTED, "graphs need ROCm 6 or later, and this is %s",
+                     gpu->base.version);
+}
+
+/* For ordinary host memory the query fails in ROCm 5, and from 6 on gives type 0, with the other
+ * types moved up by one. The attributes start with the type, under whichever name, and the device.
+ */
 static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
 {
+    enum {
+        UNREGISTERED = -1,
+        ON_DEVICE = 1
+    };
     hipPointerAttribute_t attributes[2] = {{0}}; /* room for a runtime whose struct has grown */
     int type;
     if (gpu->api.pointer_attributes(attributes, pointer) != hipSuccess) {
@@ -239,7 +253,8 @@ static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
         return false;
     }
     memcpy(&type, attributes, sizeof type);
-    return type != 0 || gpu->vendor.runtime_version < ROCM_VERSION(6, 0);
+    type -= gpu->vendor.runtime_version >= ROCM_VERSION(6, 0);
+    return type != UNREGISTERED && (type != ON_DEVICE || attributes[0].device == gpu->base.device);
 }
 
 /* A bundle is a magic text, a count, and for each entry its offset, size, name length and name. */

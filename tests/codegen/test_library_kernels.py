@@ -1,7 +1,6 @@
 """The library's own kernels stay in registers. They are slow to compile, so two targets serve."""
 
 import checks
-import pytest
 from toolchains import GFX942, ROOT, SM_90, only
 
 both_vendors = only(SM_90, GFX942)
@@ -19,9 +18,7 @@ def test_the_collective_kernel_moves_vectors(target):
 
 
 @both_vendors
-def test_the_collective_kernel_has_no_local_memory(target, request):
-    if target.amd:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="it uses scratch memory on AMD"))
+def test_the_collective_kernel_has_no_local_memory(target):
     checks.no_local_memory(kernel(target, "iris_collective_kernel"))
 
 

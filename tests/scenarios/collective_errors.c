@@ -88,6 +88,16 @@ void collectives_on_two_streams_are_refused(world *w)
     FAILS(iris_stream_barrier(w->ctx, NULL), IRIS_ERR_ARGUMENT, "may still hold a collective");
     OK(iris_stream_sync(w->ctx, streams[first]));
     check_a_sum_works(w, words, streams[second]);
+
+    /* If only one rank is refused, its next call is not paired with the other's first. */
+    OK(iris_stream_barrier(w->ctx, streams[0]));
+    if (w->rank == 0) {
+        FAILS(iris_stream_barrier(w->ctx, streams[1]), IRIS_ERR_ARGUMENT, "may still hold");
+    } else {
+        OK(iris_stream_barrier(w->ctx, streams[0]));
+        FAILS(iris_stream_sync(w->ctx, streams[0]), IRIS_ERR_MISMATCH, "the call of rank 0 failed");
+    }
+    check_a_sum_works(w, words, streams[0]);
 }
 
 void a_rank_missing_from_a_collective_is_named(world *w)
@@ -101,6 +111,9 @@ void a_rank_missing_from_a_collective_is_named(world *w)
               "waiting for rank 2 in a collective");
         FAILS(iris_stream_barrier(ctx, NULL), IRIS_ERR_TIMEOUT, "out of step for good");
     }
+    OK(iris_barrier(w->ctx));
+    if (w->rank == 2)
+        FAILS(iris_stream_barrier(ctx, NULL), IRIS_ERR_MISMATCH, "its own error says why");
     OK(iris_barrier(w->ctx));
     iris_finalize(ctx);
 }

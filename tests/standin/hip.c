@@ -350,6 +350,7 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void
     const bool on_device = sim_is_device_address((uintptr_t)pointer);
     const int type = major_version() == 5 ? 1 : on_device ? 2 : 0;
     memcpy(attributes, &type, sizeof type);
+    attributes->device = current_ordinal;
     return FALLIBLE(on_device || major_version() > 5 ? SIM_OK : SIM_INVALID_VALUE);
 }
 

@@ -55,6 +55,8 @@ IRIS_FUNCTION void iris_report_(const iris_device *dev, iris_site_ site, uint32_
                                 const void *ptr, int peer, uint32_t detail, uint64_t wanted,
                                 uint64_t seen)
 {
+    if (kind == IRIS_FAULT_TIMEOUT_)
+        iris_store32_(&dev->watch_->stalled, 1, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
     iris_fault_ *fault = iris_claim_fault_(dev);
     if (!fault)
         return;
@@ -65,8 +67,6 @@ IRIS_FUNCTION void iris_report_(const iris_device *dev, iris_site_ site, uint32_
     fault->offset = (uintptr_t)ptr - (uintptr_t)dev->heap_;
     fault->wanted = wanted;
     fault->seen = seen;
-    if (kind == IRIS_FAULT_TIMEOUT_)
-        iris_store32_(&dev->watch_->stalled, 1, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
     if (site.line) {
         iris_copy_text_(fault->call, sizeof fault->call, site.call);
         iris_copy_text_(fault->file, sizeof fault->file, site.file);

@@ -3,7 +3,10 @@
  *
  * A wait returns IRIS_OK, or IRIS_ERR_TIMEOUT at the context's deadline, or IRIS_ERR_PEER soon
  * after a rank has died or left. The kernel should then end. The host's next call fails too, and
- * says what was awaited and what was last seen. */
+ * says what was awaited and what was last seen.
+ *
+ * The threads of an AMD wavefront move together: none may wait for what another of them sends
+ * later. */
 #ifndef IRIS_DEVICE_WAIT_H
 #define IRIS_DEVICE_WAIT_H
 
@@ -12,7 +15,7 @@
 #define iris_wait_until(dev, signal, cmp, value) \
     iris_wait_any_(IRIS_VIEW_(dev), IRIS_SITE_("iris_wait_until"), signal, 1, cmp, value, NULL)
 
-/* For `count` signals side by side. Each has met the condition at some time, not all at once. */
+/* For `count` signals side by side. It waits for each in turn, with a deadline for each. */
 #define iris_wait_all(dev, signals, count, cmp, value) \
     iris_wait_all_(IRIS_VIEW_(dev), IRIS_SITE_("iris_wait_all"), signals, count, cmp, value)
 
