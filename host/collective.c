@@ -52,8 +52,8 @@ static iris_status measure(const iris_context *ctx, const request *call, extents
 }
 
 /* Gives the buffer's offset in the heap, or IRIS_NOT_DIRECT. */
-static iris_status check_buffer(iris_context *ctx, const char *what, const char *buffer,
-                                uint64_t bytes, uint64_t element, uint64_t *offset)
+static iris_status examine_buffer(iris_context *ctx, const char *what, const char *buffer,
+                                  uint64_t bytes, uint64_t element, uint64_t *offset)
 {
     *offset = 0;
     if (bytes == 0)
@@ -73,6 +73,16 @@ static iris_status check_buffer(iris_context *ctx, const char *what, const char 
     if (status != IRIS_OK)
         iris_error_prefix("%s: ", what);
     return status;
+}
+
+/* The same, with the usual case inline: a small call takes about a hundred nanoseconds in all. */
+static inline iris_status check_buffer(iris_context *ctx, const char *what, const char *buffer,
+                                       uint64_t bytes, uint64_t element, uint64_t *offset)
+{
+    *offset = (uintptr_t)buffer - (uintptr_t)ctx->heap.base;
+    if (*offset < ctx->heap.size && bytes <= ctx->heap.size - *offset && !(*offset & (element - 1)))
+        return IRIS_OK;
+    return examine_buffer(ctx, what, buffer, bytes, element, offset);
 }
 
 static iris_status check_overlap(const iris_context *ctx, const request *call, const extents *sizes)

@@ -73,8 +73,16 @@ iris_status iris_check_symmetric(const iris_context *ctx, const char *what, cons
 iris_status iris_transfer(iris_context *ctx, const void *remote, const void *local, size_t bytes,
                           int peer, iris_stream stream, bool outward);
 
+iris_status iris_read_fault(iris_context *ctx);
+
 /* What a kernel has reported since the last call, if anything. */
-iris_status iris_take_fault(iris_context *ctx);
+static inline iris_status iris_take_fault(iris_context *ctx)
+{
+    const uint32_t written = __atomic_load_n(&ctx->watch->faults_written, __ATOMIC_RELAXED);
+    return written == __atomic_load_n(&ctx->watch->faults_read, __ATOMIC_RELAXED)
+               ? IRIS_OK
+               : iris_read_fault(ctx);
+}
 
 bool iris_has_fault_other_than_mismatch(const iris_context *ctx);
 

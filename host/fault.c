@@ -134,7 +134,7 @@ bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
     return has_fault(ctx->watch, &read) && ctx->watch->fault.kind != IRIS_FAULT_MISMATCH_;
 }
 
-iris_status iris_take_fault(iris_context *ctx)
+iris_status iris_read_fault(iris_context *ctx)
 {
     iris_watch_ *watch = ctx->watch;
     uint32_t read;

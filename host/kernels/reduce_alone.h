@@ -66,8 +66,9 @@ IRIS_FUNCTION void stream_tile(const reduction *work, size_t at, const iris_vec1
     DEFINE_LOOPS(name##_narrow, , __VA_ARGS__) \
     DEFINE_LOOPS(name##_wide, IRIS_WIDE_, __VA_ARGS__)
 
+/* Setting the loops up takes longer than doing a few elements one by one. */
 #define RETURN_IF_ALONE(name)                                   \
-    if (work->lanes == 1) {                                     \
+    if (work->lanes == 1 && work->bytes > 16) {                 \
         (IRIS_HAS_WIDE_() ? name##_wide : name##_narrow)(work); \
         return;                                                 \
     }
