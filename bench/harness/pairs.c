@@ -14,8 +14,8 @@ static void show_step(const bench_session *run, const char *step)
 static iris_status take_turn(const bench_session *run, const bench_method *method, double *seconds)
 {
     const bench_cell *cell = &run->cell;
-    const bool takes_part =
-        cell->dev.rank == cell->source || (method->hops && cell->dev.rank == cell->destination);
+    const bool takes_part = cell->dev.rank == cell->source ||
+                            (run->spec->method.hops && cell->dev.rank == cell->destination);
     *seconds = 0;
     return takes_part ? bench_time_once(run, method, cell, seconds) : IRIS_OK;
 }
@@ -96,7 +96,7 @@ static iris_status measure_cell(bench_session *run)
 {
     bench_cell *cell = &run->cell;
     const int from = cell->source, to = cell->destination;
-    const bool compared = run->flags->baseline;
+    const bool compared = run->flags->baseline && run->spec->baseline;
     const bench_method *const methods[] = {run->spec->baseline, &run->spec->method};
     cell->pattern.seed = bench_seed(from * cell->dev.num_ranks + to);
 

@@ -26,7 +26,7 @@ typedef struct bench_session {
 /* Collective. Runs the benchmark; every rank gets the results. */
 iris_status bench_measure(iris_context *ctx, bench_session *session);
 
-iris_status bench_measure_pairs(bench_session *session);
+iris_status bench_measure_pairs(bench_session *run);
 
 void bench_show_progress(const bench_session *session, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

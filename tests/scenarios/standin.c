@@ -95,11 +95,11 @@ void weak_links_are_refused_with_the_cure(world *w)
         try_machine(w, (machine){"STANDIN_FINE_GRAIN", "0", IRIS_ERR_UNSUPPORTED,
                                  "HSA_FORCE_FINE_GRAIN_PCIE"});
     setenv("IRIS_PEER_ATOMICS", "optional", 1);
-    try_machine(w, (machine){"STANDIN_LINKS", "no-atomics", IRIS_OK, NULL});
+    try_machine(w, (machine){"STANDIN_LINKS", "no-atomics", IRIS_OK, ""});
     unsetenv("IRIS_PEER_ATOMICS");
     /* Ranks on one GPU need no link. */
     setenv("IRIS_GPU", "1", 1);
-    try_machine(w, (machine){"STANDIN_LINKS", "none", IRIS_OK, NULL});
+    try_machine(w, (machine){"STANDIN_LINKS", "none", IRIS_OK, ""});
 }
 
 /* The outer context is on the CPU, so the driver starts only after the variable is set. */
