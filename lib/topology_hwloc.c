@@ -14,8 +14,10 @@ struct iris_topology {
 
 iris_status iris_topology_load(bool with_gpus, iris_topology **out)
 {
-    /* These plug-ins would start GPU runtimes or call on an X server. */
-    static const char *const unwanted[] = {"cuda", "nvml", "rsmi", "opencl", "levelzero", "gl"};
+    /* These plug-ins would start GPU runtimes, call on an X server or, for pci, leak a table of
+     * names. hwloc finds PCI devices on Linux without them. */
+    static const char *const unwanted[] = {"cuda",      "nvml", "rsmi", "opencl",
+                                           "levelzero", "gl",   "pci"};
     iris_topology *topology = calloc(1, sizeof *topology);
     if (!topology || hwloc_topology_init(&topology->machine) != 0) {
         free(topology);

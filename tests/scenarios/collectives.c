@@ -306,6 +306,19 @@ void all_reduce_stays_exact_under_random_delays(world *w)
     OK(iris_finalize(all.other.ctx));
 }
 
+/* Short enough for the race check with blocks of a GPU's size. */
+void each_collective_path_runs_twice(world *w)
+{
+    const buffers all = new_buffers(w);
+    for (int round = 0; round < 2; round++) {
+        check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 9, false, round}, IN_PLACE);
+        check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, IN_PLACE);
+        check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, OUTSIDE);
+        check_movement(&all, ALL_TO_ALL, IN_PLACE, 40000, round);
+    }
+    OK(iris_finalize(all.other.ctx));
+}
+
 /* The ranks differ in their threads, and blocks finish out of order. */
 void collectives_use_several_cpu_threads(world *w)
 {

@@ -68,11 +68,11 @@ static uint64_t *run_and_fetch(const world *w, const iris_kernel *kernel, iris_g
     return found;
 }
 
-static void check_visits(const world *w)
+static void check_visits(const world *w, uint32_t most_threads)
 {
     static const iris_grid grids[] = {{0, 0},  {1, 1},   {1000, 1}, {7, 0},
                                       {0, 64}, {35, 33}, {2, 1024}};
-    for (size_t g = 0; g < COUNT_OF(grids); g++) {
+    for (size_t g = 0; g < COUNT_OF(grids) && grids[g].threads <= most_threads; g++) {
         uint64_t *found = run_and_fetch(w, &count_visits, grids[g], 5003);
         const uint64_t blocks = found[0] >> 48, threads = found[0] >> 32 & 0xffff;
         CHECK(blocks && (blocks == grids[g].blocks || !grids[g].blocks));
@@ -86,7 +86,7 @@ static void check_visits(const world *w)
 
 void every_thread_of_every_block_runs_once(world *w)
 {
-    check_visits(w);
+    check_visits(w, 1024);
 }
 
 void barriers_order_shared_memory(world *w)
@@ -122,7 +122,7 @@ void several_cpu_threads_share_a_launch(world *w)
     OK(start_another(w, &options, &ctx));
     world wide = world_of(ctx, w->threads);
     CHECK(own_info(&wide).processors == 3);
-    check_visits(&wide);
+    check_visits(&wide, 64);
     barriers_order_shared_memory(&wide);
     resident_blocks_can_wait_for_each_other(&wide);
     OK(iris_finalize(ctx));

@@ -46,8 +46,12 @@ static void live_once(const world *w, int round)
 
 static size_t malloc_in_use(void)
 {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    return 0; /* they replace the allocator */
+#else
     const struct mallinfo2 use = mallinfo2();
     return use.uordblks + use.hblkhd;
+#endif
 }
 
 void restarting_leaks_nothing(world *w)
