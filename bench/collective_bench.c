@@ -1,7 +1,7 @@
-/* Times each collective over a range of sizes. Sizes and bandwidths are defined as in nccl-tests.
- */
+/* Times each collective over a range of sizes. Sizes and bandwidths are defined as in nccl-
+ * tests. */
 #include "harness/check.h"
-#include "harness/session.h"
+#include "harness/trial.h"
 
 #ifdef BENCH_HAVE_MPI
 #include <mpi.h>
@@ -23,14 +23,14 @@ enum kind {
 static const char *const names[] = {"barrier",    "stream_barrier", "broadcast", "all_gather",
                                     "all_to_all", "reduce_scatter", "all_reduce"};
 
-typedef struct trial {
+typedef struct work_item {
     bench_cell cell; /* first, so that the functions of bench_compare() find the rest */
     enum kind kind;
     size_t piece, src_bytes, dst_bytes;
     bool on_gpu;
-} trial;
+} work_item;
 
-static iris_status call_iris(const trial *work, iris_stream stream)
+static iris_status call_iris(const work_item *work, iris_stream stream)
 {
     const bench_cell *cell = &work->cell;
     char *dst = cell->buffer;
@@ -56,7 +56,7 @@ static iris_status call_iris(const trial *work, iris_stream stream)
 }
 
 /* MPI's default error handler ends the job. The harness allows --baseline only where this works. */
-static void call_mpi(const trial *work)
+static void call_mpi(const work_item *work)
 {
 #ifdef BENCH_HAVE_MPI
     const iris_dtype dtype = work->cell.datatype->dtype;
@@ -84,14 +84,14 @@ static void call_mpi(const trial *work)
 }
 
 /* Small whole numbers, so that every sum is exact in every type. */
-static uint64_t input_value(const trial *work, size_t index, int rank)
+static uint64_t input_value(const work_item *work, size_t index, int rank)
 {
     const uint64_t mixed = (index * IRIS_MAX_MAPPED + (uint64_t)rank + work->cell.pattern.seed) *
                            UINT64_C(0x9e3779b97f4a7c15);
     return (mixed >> (work->cell.datatype->size == 2 ? 63 : 52)) + 1;
 }
 
-static uint64_t output_value(const trial *work, size_t index)
+static uint64_t output_value(const work_item *work, size_t index)
 {
     const size_t count = work->piece / work->cell.datatype->size,
                  own = (size_t)work->cell.dev.rank * count;
@@ -107,21 +107,21 @@ static uint64_t output_value(const trial *work, size_t index)
 static void write_inputs(const bench_cell *cell, size_t offset, size_t bytes, void *out)
 {
     for (size_t at = 0; at < bytes; at += cell->datatype->size)
-        bench_encode(
-            cell->datatype,
-            input_value((const trial *)cell, (offset + at) / cell->datatype->size, cell->dev.rank),
-            (char *)out + at);
+        bench_encode(cell->datatype,
+                     input_value((const work_item *)cell, (offset + at) / cell->datatype->size,
+                                 cell->dev.rank),
+                     (char *)out + at);
 }
 
 static void write_outputs(const bench_cell *cell, size_t offset, size_t bytes, void *out)
 {
     for (size_t at = 0; at < bytes; at += cell->datatype->size)
         bench_encode(cell->datatype,
-                     output_value((const trial *)cell, (offset + at) / cell->datatype->size),
+                     output_value((const work_item *)cell, (offset + at) / cell->datatype->size),
                      (char *)out + at);
 }
 
-static iris_status reset_output(const trial *work)
+static iris_status reset_output(const work_item *work)
 {
     const bench_cell *cell = &work->cell;
     BENCH_TRY(iris_memset(cell->ctx, cell->buffer, 0, bench_padded(work->dst_bytes), cell->dev.rank,
@@ -140,7 +140,7 @@ static double now(void)
 
 /* The time of one call, from many back to back, on the slowest rank. On a CPU they run in the
  * calling thread, as MPI's do. */
-static iris_status time_calls(const bench_session *run, const trial *work, bool with_mpi,
+static iris_status time_calls(const bench_trial *run, const work_item *work, bool with_mpi,
                               double *seconds)
 {
     const bench_cell *cell = &work->cell;
@@ -170,7 +170,7 @@ static iris_status time_calls(const bench_session *run, const trial *work, bool 
     return IRIS_OK;
 }
 
-static iris_status validate(const bench_session *run, const trial *work, bool with_mpi)
+static iris_status validate(const bench_trial *run, const work_item *work, bool with_mpi)
 {
     bench_verdict verdict = {{0}};
     char what[80];
@@ -186,7 +186,7 @@ static iris_status validate(const bench_session *run, const trial *work, bool wi
     return bench_share_verdict(run, &verdict, what);
 }
 
-static void add_results(const bench_session *run, const trial *work)
+static void add_results(const bench_trial *run, const work_item *work)
 {
     const size_t timed = run->flags->experiments;
     const size_t bytes = work->src_bytes > work->dst_bytes ? work->src_bytes : work->dst_bytes;
@@ -203,11 +203,11 @@ static void add_results(const bench_session *run, const trial *work)
     }
 }
 
-static iris_status measure(const bench_session *run, enum kind kind, size_t bytes, bool on_gpu)
+static iris_status measure(const bench_trial *run, enum kind kind, size_t bytes, bool on_gpu)
 {
     const size_t ranks = (size_t)run->cell.dev.num_ranks, element = run->cell.datatype->size;
     const size_t pieces = kind >= ALL_GATHER && kind <= REDUCE_SCATTER ? ranks : 1;
-    trial work = {run->cell, kind, bytes / pieces / element * element, .on_gpu = on_gpu};
+    work_item work = {run->cell, kind, bytes / pieces / element * element, .on_gpu = on_gpu};
     if (bytes && !work.piece)
         return IRIS_OK;
     work.src_bytes = kind == ALL_GATHER ? work.piece : pieces * work.piece;
@@ -233,7 +233,7 @@ static iris_status measure(const bench_session *run, enum kind kind, size_t byte
     return IRIS_OK;
 }
 
-static iris_status sweep(bench_session *run)
+static iris_status sweep(bench_trial *run)
 {
     static const char *const columns[] = {"time_us", "algbw", "busbw", "mpi_us", "speedup"};
     iris_rank_info info = IRIS_RANK_INFO_INIT;

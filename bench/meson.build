@@ -2,7 +2,7 @@ mpi_dep = declare_dependency(compile_args: mpi.found() ? ['-DBENCH_HAVE_MPI'] : 
 
 harness = static_library('harness',
   'harness/all_at_once.c', 'harness/bare.c', 'harness/bench.c', 'harness/check.c', 'harness/flags.c',
-  'harness/machine.c', 'harness/pairs.c', 'harness/report.c', 'harness/session.c', 'harness/table.c',
+  'harness/machine.c', 'harness/pairs.c', 'harness/report.c', 'harness/trial.c', 'harness/table.c',
   dependencies: [iris_dep, mpi_dep],
 )
 

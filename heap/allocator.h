@@ -30,8 +30,8 @@ typedef struct iris_allocator {
 iris_status iris_allocator_init(iris_allocator *allocator, uint64_t size);
 void iris_allocator_destroy(iris_allocator *allocator);
 
-/* Makes room for one more block. The calls below never allocate, so they fail on all ranks alike.
- */
+/* Makes room for one more block. The calls below never allocate, so they fail on all ranks
+ * alike. */
 iris_status iris_allocator_reserve(iris_allocator *allocator);
 
 /* Takes the lowest gap that fits, which keeps the touched part of the heap small. */

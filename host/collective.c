@@ -132,8 +132,8 @@ static iris_status prepare(iris_context *ctx, const request *call, iris_stream s
 {
     iris_collective_args *args = &ctx->collectives.args;
     extents sizes;
-    /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other ranks.
-     */
+    /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other
+     * ranks. */
     if (!stream || iris_has_fault_other_than_mismatch(ctx))
         IRIS_TRY(iris_take_fault(ctx));
     IRIS_TRY(measure(ctx, call, &sizes));

@@ -89,8 +89,8 @@ bool iris_has_fault_other_than_mismatch(const iris_context *ctx);
 /* Fails if the stream is capturing a graph; `what` is what cannot be done then. */
 iris_status iris_check_not_capturing(iris_context *ctx, iris_stream stream, const char *what);
 
-/* Collectives run one at a time, so one may go into another stream only once the last is complete.
- */
+/* Collectives run one at a time, so one may go into another stream only once the last is
+ * complete. */
 iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream);
 
 iris_status iris_send_refusals(iris_context *ctx, iris_stream stream);

@@ -1,5 +1,5 @@
-/* Collectives among the hosts. A rank with a bad argument still takes part, so that all ranks fail.
- */
+/* Collectives among the hosts. A rank with a bad argument still takes part, so that all ranks
+ * fail. */
 #include "host/context.h"
 
 static iris_status barrier(iris_context *ctx)

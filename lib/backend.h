@@ -80,8 +80,8 @@ typedef struct iris_backend {
     const char *name;
     uint32_t default_threads;
     bool starts_on_device_0; /* so a thread that chose device 0 looks like one that chose none */
-    /* Streams beyond this many in a process share hardware queues, unless the variable adds some.
-     */
+    /* Streams beyond this many in a process share hardware queues, unless the variable adds
+     * some. */
     int default_queues;
     const char *queues_variable;
 

@@ -1,11 +1,11 @@
 /* Measuring with every rank at work, over a range of sizes. */
-#include "harness/session.h"
+#include "harness/trial.h"
 
 #include <stdio.h>
 
 #define SMALLEST_SLICE ((size_t)1 << 20)
 
-static bench_cell slice_of(const bench_session *run, int source, size_t bytes, int row)
+static bench_cell slice_of(const bench_trial *run, int source, size_t bytes, int row)
 {
     bench_cell cell = run->cell;
     cell.buffer += (size_t)source * bytes;
@@ -16,7 +16,7 @@ static bench_cell slice_of(const bench_session *run, int source, size_t bytes, i
     return cell;
 }
 
-static iris_status validate(const bench_session *run, size_t bytes, int row)
+static iris_status validate(const bench_trial *run, size_t bytes, int row)
 {
     bench_verdict own = {{0}};
     for (int source = 0; source < run->cell.dev.num_ranks && !own.wrong[0]; source++) {
@@ -26,7 +26,7 @@ static iris_status validate(const bench_session *run, size_t bytes, int row)
     return bench_share_verdict(run, &own, BENCH_SIZE(bytes));
 }
 
-static iris_status measure_size(bench_session *run, size_t bytes)
+static iris_status measure_size(bench_trial *run, size_t bytes)
 {
     const bench_method *method = &run->spec->method;
     bench_table *table = &run->results->table;
@@ -54,7 +54,7 @@ static iris_status measure_size(bench_session *run, size_t bytes)
     return run->flags->validate ? validate(run, bytes, row) : IRIS_OK;
 }
 
-iris_status bench_sweep_all_at_once(bench_session *run)
+iris_status bench_sweep_all_at_once(bench_trial *run)
 {
     bench_table *table = &run->results->table;
     const int ranks = run->cell.dev.num_ranks;

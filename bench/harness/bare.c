@@ -1,6 +1,6 @@
-/* The baselines. On a CPU, a bare loop is the widest streaming store that the machine has, through
- * a plain pointer. It is a kernel only so that it gets the same threads as what it is compared to.
- */
+/* The baselines. On a CPU, a bare loop is the widest streaming store that the machine has,
+ * through a plain pointer. It is a kernel only so that it gets the same threads as what it is
+ * compared to. */
 #include "harness/check.h"
 
 #include <iris/kernel.h>

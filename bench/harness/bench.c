@@ -1,6 +1,6 @@
 /* Starts a benchmark's ranks, under mpirun or by itself, and reports the outcome. */
 #include "harness/machine.h"
-#include "harness/session.h"
+#include "harness/trial.h"
 
 #ifdef BENCH_HAVE_MPI
 #include <iris/mpi.h>
@@ -115,8 +115,8 @@ static iris_status run_rank(iris_context *scout, const job *work, int *exit_code
 
     bench_results results = {0};
     bench_machine_caption(ctx, results.measured.caption, sizeof results.measured.caption);
-    bench_session session = {work->spec, &flags, rank == 0 && work->on_terminal, &results};
-    const iris_status status = bench_measure(ctx, &session);
+    bench_trial trial = {work->spec, &flags, rank == 0 && work->on_terminal, &results};
+    const iris_status status = bench_measure(ctx, &trial);
     if (status != IRIS_OK) {
         *exit_code = complain_of(work, status);
         iris_finalize(ctx);

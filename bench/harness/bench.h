@@ -61,7 +61,7 @@ typedef struct bench_method {
     iris_status (*line_up)(const bench_cell *cell);
 } bench_method;
 
-struct bench_session;
+struct bench_trial;
 
 typedef struct bench_spec {
     const char *name;
@@ -75,9 +75,9 @@ typedef struct bench_spec {
     bool needs_atomics;
     bool gpu_baseline_copies; /* and so needs a second buffer */
     /* Fills in a table of sizes, in place of the matrix of pairs. */
-    iris_status (*sweep)(struct bench_session *run);
-    /* The words that --collective takes. Such a benchmark has two buffers, and MPI as its baseline.
-     */
+    iris_status (*sweep)(struct bench_trial *run);
+    /* The words that --collective takes. Such a benchmark has two buffers, and MPI as its
+     * baseline. */
     const char *collectives;
 } bench_spec;
 
@@ -89,7 +89,7 @@ iris_status bench_check_pattern(const bench_cell *cell, bench_verdict *verdict);
 
 /* A sweep in which every rank is a source at once, with every rank as its destination. Each source
  * has its own slice of the buffers, and the method sees only that. */
-iris_status bench_sweep_all_at_once(struct bench_session *run);
+iris_status bench_sweep_all_at_once(struct bench_trial *run);
 
 /* The hardware's limits. On a CPU they are bare loops; on a GPU, the device's memset and copy. */
 extern const bench_method bench_bare_stores, bench_bare_loads;

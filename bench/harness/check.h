@@ -4,8 +4,8 @@
 
 #include "harness/bench.h"
 
-/* Writes the `bytes` that belong at `offset`, a multiple of 256. `out` has room for whole vectors.
- */
+/* Writes the `bytes` that belong at `offset`, a multiple of 256. `out` has room for whole
+ * vectors. */
 typedef void bench_contents(const bench_cell *cell, size_t offset, size_t bytes, void *out);
 
 bench_contents bench_pattern_contents;

@@ -1,17 +1,17 @@
 /* Measuring every pair of ranks, one pair at a time. */
 #include "harness/check.h"
-#include "harness/session.h"
+#include "harness/trial.h"
 
 #include <stdio.h>
 
-static void show_step(const bench_session *run, const char *step)
+static void show_step(const bench_trial *run, const char *step)
 {
     const int ranks = run->cell.dev.num_ranks;
     bench_show_progress(run, "pair %d of %d: %s",
                         run->cell.source * ranks + run->cell.destination + 1, ranks * ranks, step);
 }
 
-static iris_status take_turn(const bench_session *run, const bench_method *method, double *seconds)
+static iris_status take_turn(const bench_trial *run, const bench_method *method, double *seconds)
 {
     const bench_cell *cell = &run->cell;
     const bool takes_part = cell->dev.rank == cell->source ||
@@ -22,8 +22,7 @@ static iris_status take_turn(const bench_session *run, const bench_method *metho
 
 /* The methods take turns, so that a noisy moment hits both alike. The ranks meet after each turn,
  * so that none waits longer than one run however many there are. */
-static iris_status time_methods(bench_session *run, const bench_method *const *methods,
-                                size_t count)
+static iris_status time_methods(bench_trial *run, const bench_method *const *methods, size_t count)
 {
     bench_cell *cell = &run->cell;
     const uint64_t untimed = run->flags->warmups + 1, timed = run->flags->experiments;
@@ -42,7 +41,7 @@ static iris_status time_methods(bench_session *run, const bench_method *const *m
                                cell->source);
 }
 
-static iris_status clear_and_prepare(const bench_session *run, const bench_method *method)
+static iris_status clear_and_prepare(const bench_trial *run, const bench_method *method)
 {
     const bench_cell *cell = &run->cell;
     BENCH_TRY(iris_memset(cell->ctx, cell->scratch, 0, BENCH_SCRATCH_BYTES, cell->dev.rank, NULL));
@@ -55,7 +54,7 @@ static iris_status clear_and_prepare(const bench_session *run, const bench_metho
     return iris_barrier(cell->ctx);
 }
 
-static iris_status validate(const bench_session *run, const bench_method *method)
+static iris_status validate(const bench_trial *run, const bench_method *method)
 {
     bench_verdict own = {{0}};
     char what[64];
@@ -65,7 +64,7 @@ static iris_status validate(const bench_session *run, const bench_method *method
 }
 
 /* The baseline's result was overwritten in turn, so it is checked in a run of its own. */
-static iris_status validate_baseline(const bench_session *run)
+static iris_status validate_baseline(const bench_trial *run)
 {
     const bench_method *baseline = run->spec->baseline;
     double seconds;
@@ -75,7 +74,7 @@ static iris_status validate_baseline(const bench_session *run)
     return validate(run, baseline);
 }
 
-static double figure_from(const bench_session *run, const char *what, double *times)
+static double figure_from(const bench_trial *run, const char *what, double *times)
 {
     const bench_cell *cell = &run->cell;
     const bench_method *method = &run->spec->method;
@@ -92,7 +91,7 @@ static double figure_from(const bench_session *run, const char *what, double *ti
     return seconds > 0 ? (double)cell->bytes / BENCH_GIBIBYTE / seconds : 0;
 }
 
-static iris_status measure_cell(bench_session *run)
+static iris_status measure_cell(bench_trial *run)
 {
     bench_cell *cell = &run->cell;
     const int from = cell->source, to = cell->destination;
@@ -118,7 +117,7 @@ static iris_status measure_cell(bench_session *run)
     return compared ? validate_baseline(run) : IRIS_OK;
 }
 
-iris_status bench_measure_pairs(bench_session *run)
+iris_status bench_measure_pairs(bench_trial *run)
 {
     bench_cell *cell = &run->cell;
     bench_results *results = run->results;

@@ -63,8 +63,8 @@ IRIS_FUNCTION uint64_t source_offset(const call_args *args, int rank)
     return scatters ? (uint64_t)rank * args->piece_bytes : 0;
 }
 
-/* How much of the piece for a rank lies in [begin, end). An all-reduce's last slices may be short.
- */
+/* How much of the piece for a rank lies in [begin, end). An all-reduce's last slices may be
+ * short. */
 IRIS_FUNCTION uint64_t bytes_within(const call_args *args, int rank, uint64_t begin, uint64_t end)
 {
     const uint64_t start = takes_two_shots(args) ? source_offset(args, rank) : 0;
@@ -119,8 +119,8 @@ IRIS_FUNCTION uint32_t finding_of(iris_status status)
     return status == IRIS_OK ? 0 : status == IRIS_ERR_PEER ? FOUND_PEER_GONE : FOUND_TIMEOUT;
 }
 
-/* Thread t looks after ranks t, t + threads and so on. This gives every thread what all have found.
- */
+/* Thread t looks after ranks t, t + threads and so on. This gives every thread what all have
+ * found. */
 IRIS_FUNCTION uint32_t share_findings(const call_args *args, thread_place me, uint32_t found)
 {
     if (me.lanes == 1)

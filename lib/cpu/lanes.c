@@ -123,8 +123,8 @@ static iris_status provide_shared_memory(slot *home)
     return IRIS_OK;
 }
 
-/* Starts the slot's next block. Blocks of one lane cannot get out of step, so they run as a batch.
- */
+/* Starts the slot's next block. Blocks of one lane cannot get out of step, so they run as a
+ * batch. */
 IRIS_TAKES_TURNS static iris_status start_block(iris_scheduler *scheduler, slot *home)
 {
     const iris_cpu_job *job = scheduler->job;

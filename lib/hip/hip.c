@@ -238,8 +238,8 @@ static iris_status vendor_check_capture(gpu_driver *gpu)
 }
 
 /* For ordinary host memory the query fails in ROCm 5, and from 6 on gives type 0, with the other
- * types moved up by one. The attributes start with the type, under whichever name, and the device.
- */
+ * types moved up by one. The attributes start with the type, under whichever name, and the
+ * device. */
 static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
 {
     enum {

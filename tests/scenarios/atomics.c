@@ -27,8 +27,8 @@ typedef struct atomic_args {
     iris_atomic_##op##_explicit(args->dev, &args->at->field, __VA_ARGS__, args->peer, order, scope)
 #define VALUE(field) iris_atomic_load(args->dev, &args->at->field, args->peer)
 
-/* `top` has the highest bit set, so it is the least of a signed type and large in an unsigned one.
- */
+/* `top` has the highest bit set, so it is the least of a signed type and large in an unsigned
+ * one. */
 #define DEFINE_INTEGER_CHECK(type, field, is_signed)                                    \
     IRIS_FUNCTION void check_##field(const atomic_args *args)                           \
     {                                                                                   \

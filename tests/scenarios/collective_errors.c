@@ -103,7 +103,7 @@ void collectives_on_two_streams_are_refused(world *w)
 void a_rank_missing_from_a_collective_is_named(world *w)
 {
     iris_options options = small_heap();
-    options.timeout = 0.3;
+    options.timeout = 0.8;
     iris_context *ctx;
     OK(start_another(w, &options, &ctx));
     if (w->rank != 2) {

@@ -8,8 +8,8 @@
 #define ROOM (14 * MIB)
 #define GUARD 64
 
-/* Two buffers in the heap, and two outside it: in another context's heap, which serves any backend.
- */
+/* Two buffers in the heap, and two outside it: in another context's heap, which serves any
+ * backend. */
 typedef struct buffers {
     const world *w;
     world other;

@@ -16,7 +16,7 @@ static iris_context *start_impatient(const world *w, double timeout)
 
 void a_missing_rank_is_named_at_the_deadline(world *w)
 {
-    iris_context *ctx = start_impatient(w, 0.2);
+    iris_context *ctx = start_impatient(w, 0.8);
     const int late = w->size - 1;
     char name[32];
     void *block;

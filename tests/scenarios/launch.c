@@ -30,7 +30,7 @@ IRIS_KERNEL(rotate, launch_args, args)
         wrong += slots[in_block] != tag + in_block;
         iris_sync(IRIS_BLOCK);
     }
-    args->out[iris_global_index()] = wrong + 1;
+    args->out[iris_global_index()] = wrong ? 0 : iris_warp_size();
 }
 
 /* Each block waits for the one after it, so all must be resident. */
@@ -92,11 +92,13 @@ void every_thread_of_every_block_runs_once(world *w)
 void barriers_order_shared_memory(world *w)
 {
     static const uint32_t sizes[] = {1, 2, 31, 32, 70, 256};
+    const char *asked = getenv("IRIS_CPU_WARP_SIZE");
+    const bool must_be_wide = asked && strcmp(asked, "64") == 0 && own_info(w).gpu < 0;
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         uint64_t *found =
             run_and_fetch(w, &rotate, (iris_grid){5, sizes[s], 8 * sizes[s]}, 5 * (size_t)sizes[s]);
         for (uint32_t i = 0; i < 5 * sizes[s]; i++)
-            CHECK(found[i] == 1);
+            CHECK(found[i] == 64 || (found[i] == 32 && !must_be_wide));
         free(found);
     }
 }

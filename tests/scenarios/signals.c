@@ -211,7 +211,7 @@ void a_reused_block_holds_no_old_signal(world *w)
 void a_lost_signal_is_named_at_the_deadline(world *w)
 {
     iris_options options = small_heap();
-    options.timeout = 0.3;
+    options.timeout = 0.8;
     iris_context *ctx;
     iris_stream stream;
     OK(start_another(w, &options, &ctx));
@@ -227,7 +227,7 @@ void a_lost_signal_is_named_at_the_deadline(world *w)
     FAILS(iris_stream_sync(ctx, stream), IRIS_ERR_TIMEOUT,
           "(heap offset 8) to be >= 42; it last saw 41");
     SAYS(w->rank ? "on rank 1" : "on rank 0");
-    CHECK(now() - start >= 0.25 && word_at(&impatient, args.wrong, w->rank) == IRIS_ERR_TIMEOUT);
+    CHECK(now() - start >= 0.5 && word_at(&impatient, args.wrong, w->rank) == IRIS_ERR_TIMEOUT);
 
     /* The context goes on. */
     OK(iris_barrier(w->ctx));

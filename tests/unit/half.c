@@ -10,8 +10,8 @@ static float fp16_by_definition(unsigned bits)
                     : ldexpf((float)fraction, -24);
 }
 
-/* Between each value and the next: the value itself, the tie, and the floats on both sides of it.
- */
+/* Between each value and the next: the value itself, the tie, and the floats on both sides of
+ * it. */
 Test(half, fp16_rounds_to_nearest_even)
 {
     for (unsigned bits = 0; bits < 0x7c00; bits++) {

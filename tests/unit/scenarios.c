@@ -23,6 +23,11 @@ static void run_scenario(const char *environment, const char *flags, const char 
         run_scenario(environment, flags, #name);      \
     }
 
+Test(cpu, warps_may_be_64_wide, .fini = remove_folder)
+{
+    run_scenario("IRIS_CPU_WARP_SIZE=64", "", "barriers_order_shared_memory");
+}
+
 /* With two GPUs, three ranks cover both a link and a shared GPU. */
 #define SCENARIO(name, counts, traits)                                                         \
     BACKEND_TEST(cpu, "IRIS_BACKEND=cpu", "", name)                                            \

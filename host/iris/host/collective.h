@@ -39,8 +39,8 @@ IRIS_API iris_status iris_stream_barrier(iris_context *ctx, iris_stream stream);
 IRIS_API iris_status iris_broadcast(iris_context *ctx, void *dst, const void *src, size_t bytes,
                                     int root, iris_stream stream);
 
-/* Piece r of `dst` is the `src` of rank r; a piece has `bytes`. In place: src is this rank's piece.
- */
+/* Piece r of `dst` is the `src` of rank r; a piece has `bytes`. In place: src is this rank's
+ * piece. */
 IRIS_API iris_status iris_all_gather(iris_context *ctx, void *dst, const void *src, size_t bytes,
                                      iris_stream stream);
 

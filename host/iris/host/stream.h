@@ -34,10 +34,9 @@ IRIS_API iris_status iris_event_record(iris_context *ctx, iris_event *event, iri
 IRIS_API iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
                                         double *seconds);
 
-/* Between these two calls, the stream's work goes into a graph and does not run. The stream cannot
- * be waited for or record events meanwhile. On a GPU, the vendor's own capture works just as well.
- * HIP needs ROCm 6 or later for either.
- */
+/* Between these two calls, the stream's work goes into a graph and does not run. The stream
+ * cannot be waited for or record events meanwhile. On a GPU, the vendor's own capture works just
+ * as well. HIP needs ROCm 6 or later for either. */
 IRIS_API iris_status iris_capture_begin(iris_context *ctx, iris_stream stream);
 IRIS_API iris_status iris_capture_end(iris_context *ctx, iris_stream stream, iris_graph **out);
 

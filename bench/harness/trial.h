@@ -1,6 +1,6 @@
 /* What the ways of measuring share: the buffers, timing a run, and reporting a wrong result. */
-#ifndef BENCH_SESSION_H
-#define BENCH_SESSION_H
+#ifndef BENCH_TRIAL_H
+#define BENCH_TRIAL_H
 
 #include "harness/report.h"
 #include "harness/table.h"
@@ -13,7 +13,7 @@ typedef struct bench_results {
     int wrong_cells;
 } bench_results;
 
-typedef struct bench_session {
+typedef struct bench_trial {
     const bench_spec *spec;
     const bench_flags *flags;
     bool progress; /* draw a line on standard error */
@@ -21,25 +21,25 @@ typedef struct bench_session {
     bench_cell cell;
     iris_event *start, *end;
     double *times; /* room for two series of --num_experiments */
-} bench_session;
+} bench_trial;
 
 /* Collective. Runs the benchmark; every rank gets the results. */
-iris_status bench_measure(iris_context *ctx, bench_session *session);
+iris_status bench_measure(iris_context *ctx, bench_trial *trial);
 
-iris_status bench_measure_pairs(bench_session *run);
+iris_status bench_measure_pairs(bench_trial *run);
 
-void bench_show_progress(const bench_session *session, const char *format, ...)
+void bench_show_progress(const bench_trial *trial, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-void bench_clear_progress(const bench_session *session);
+void bench_clear_progress(const bench_trial *trial);
 
-iris_status bench_time_once(const bench_session *session, const bench_method *method,
+iris_status bench_time_once(const bench_trial *trial, const bench_method *method,
                             const bench_cell *cell, double *seconds);
 
 /* Sorts the times. */
 double bench_median(double *times, size_t count);
 
 /* Collective. Counts the cell as wrong, and says so, if any rank's verdict is. */
-iris_status bench_share_verdict(const bench_session *session, const bench_verdict *own,
+iris_status bench_share_verdict(const bench_trial *trial, const bench_verdict *own,
                                 const char *what);
 
 uint64_t bench_seed(int number);
