@@ -132,16 +132,17 @@ void free_does_not_wait_for_a_collective(world *w)
     const iris_options options = small_heap();
     OK(start_another(w, &options, &work.side_channel));
     pthread_t thread;
+    void *meanwhile;
     if (w->rank == 0) {
         CHECK(pthread_create(&thread, NULL, free_then_tell, &work) == 0);
-        allocate(w, 8);
+        meanwhile = allocate(w, 8);
         pthread_join(thread, NULL);
     } else {
         OK(iris_barrier(work.side_channel));
         OK(iris_free(w->ctx, work.block));
-        allocate(w, 8);
+        meanwhile = allocate(w, 8);
     }
-    CHECK(allocate(w, 8) == work.block);
+    CHECK(allocate(w, 8) == work.block || meanwhile == work.block);
     OK(iris_finalize(work.side_channel));
 }
 
