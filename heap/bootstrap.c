@@ -16,8 +16,7 @@ static iris_status exchange(iris_bootstrap *bootstrap, void *all, const void *mi
         memcpy(all, mine, bytes);
         return IRIS_OK;
     }
-    iris_first_error before = {0};
-    iris_error_keep(&before, IRIS_ERR_SYSTEM);
+    const iris_first_error before = iris_error_save();
     const int code = bootstrap->all_gather(bootstrap->user, all, mine, bytes, bootstrap->timeout);
     if (code == 0)
         return IRIS_OK;

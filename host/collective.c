@@ -105,7 +105,7 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
     iris_collectives *plan = &ctx->collectives;
     iris_collective_args *args = &plan->args;
     const uint64_t ranks = (uint64_t)ctx->size;
-    const bool on_cpu = plan->threads == 1;
+    const bool on_cpu = iris_is_cpu(ctx->driver);
     args->small = piece <= args->mailbox_bytes - sizeof(iris_envelope);
     args->piece_bytes = args->span_bytes = piece;
     if (args->small)
@@ -170,7 +170,8 @@ iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream)
 static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream, bool capturing)
 {
     iris_collectives *plan = &ctx->collectives;
-    const iris_launch_shape shape = {blocks, plan->threads, sizeof(iris_collective_shared)};
+    const iris_launch_shape shape = {blocks, ctx->driver->backend->default_threads,
+                                     sizeof(iris_collective_shared)};
     IRIS_TRY(ctx->driver->backend->launch(ctx->driver, &iris_collective_kernel, shape, &plan->args,
                                           stream));
     atomic_store_explicit(capturing ? &plan->capturing_stream : &plan->open_stream, stream,

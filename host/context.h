@@ -21,7 +21,7 @@ typedef struct iris_member {
 
 typedef struct iris_collectives {
     iris_collective_args args; /* kept between calls, most of it unchanged */
-    uint32_t threads, most_blocks;
+    uint32_t most_blocks;
     uint64_t staging_bytes, streaming_from;
     /* The stream with collectives that are not known to be complete, or NULL. */
     _Atomic(void *) open_stream;

@@ -18,11 +18,6 @@ typedef struct start_up {
     iris_placement placement;
 } start_up;
 
-static bool is_on_cpu(const iris_context *ctx)
-{
-    return ctx->driver->backend == &iris_cpu_backend;
-}
-
 static iris_status check_hosts(const iris_bootstrap *bootstrap)
 {
     const iris_identity *all = bootstrap->identities;
@@ -91,9 +86,9 @@ static iris_status open_device(start_up *start, iris_member *member)
     IRIS_TRY(driver->backend->open(driver, &start->placement));
     member->device = driver->devices[driver->device];
     memcpy(member->host, start->bootstrap.identities[ctx->rank].host_name, sizeof member->host);
-    member->gpu = is_on_cpu(ctx) ? -1 : driver->device;
+    member->gpu = iris_is_cpu(ctx->driver) ? -1 : driver->device;
     cpu_set_t near = start->placement.cpus;
-    if (!is_on_cpu(ctx))
+    if (!iris_is_cpu(ctx->driver))
         iris_topology_near_pci(start->topology, member->device.pci, &near);
     member->numa_node = iris_topology_numa_node(start->topology, &near);
     IRIS_TRY(iris_load_library_kernels(ctx, &member->collective_blocks));
@@ -146,7 +141,7 @@ static void note_ranks_that_share_a_process(start_up *start)
     iris_context *ctx = start->ctx;
     const iris_backend *backend = ctx->driver->backend;
     int most = 1;
-    for (int rank = 0; rank < ctx->size && !is_on_cpu(ctx); rank++) {
+    for (int rank = 0; rank < ctx->size && !iris_is_cpu(ctx->driver); rank++) {
         const int count = ranks_on_device_in_process(start, rank);
         most = count > most ? count : most;
     }
@@ -194,7 +189,7 @@ static iris_status create_memory(start_up *start)
     IRIS_TRY(create_board(start));
     IRIS_TRY(iris_heap_create(&ctx->heap, &start->bootstrap, ctx->driver, iris_library_bytes(ctx),
                               ctx->settings.heap_size));
-    if (is_on_cpu(ctx))
+    if (iris_is_cpu(ctx->driver))
         iris_topology_place(start->topology, &start->placement.cpus,
                             ctx->heap.base - ctx->heap.lead, ctx->heap.lead + ctx->heap.size);
     return IRIS_OK;

@@ -17,8 +17,8 @@ typedef struct tuning {
 /* Beyond the mailbox's size, copying twice costs more than a second round of flags. */
 static tuning tuning_of(const iris_context *ctx)
 {
-    const bool on_cpu = ctx->driver->backend == &iris_cpu_backend;
-    return on_cpu ? (tuning){1024 + 128, 2 * MEBIBYTE} : (tuning){16384 + 128, 16 * MEBIBYTE};
+    return iris_is_cpu(ctx->driver) ? (tuning){1024 + 128, 2 * MEBIBYTE}
+                                    : (tuning){16384 + 128, 16 * MEBIBYTE};
 }
 
 size_t iris_library_bytes(const iris_context *ctx)
@@ -54,7 +54,6 @@ void iris_plan_collectives(iris_context *ctx)
         .mailbox_bytes = fitting < tuned.largest_mailbox ? fitting : tuned.largest_mailbox,
     };
     plan->staging_bytes = tuned.staging;
-    plan->threads = ctx->driver->backend->default_threads;
 
     /* Blocks pair up across ranks, so all ranks need the same grid. */
     plan->most_blocks = IRIS_COLLECTIVE_MAX_BLOCKS;
@@ -65,6 +64,6 @@ void iris_plan_collectives(iris_context *ctx)
     /* Once all ranks' inputs and outputs outgrow a CPU's cache, writing around it saves a read. */
     const uint64_t cache = ctx->members[ctx->rank].device.cache_size;
     plan->streaming_from = UINT64_MAX;
-    if (ctx->driver->backend == &iris_cpu_backend)
+    if (iris_is_cpu(ctx->driver))
         plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) / (2 * (uint64_t)ctx->size);
 }

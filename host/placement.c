@@ -28,7 +28,7 @@ iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
         out->near_devices |= (uint64_t)overlap(&near, &out->binding) << device;
         memcpy(out->device_ids[device], driver->devices[device].id, sizeof out->device_ids[device]);
     }
-    if (settings->gpu == IRIS_SETTING_AUTO || driver->backend == &iris_cpu_backend)
+    if (settings->gpu == IRIS_SETTING_AUTO || iris_is_cpu(driver))
         return IRIS_OK;
     out->wanted_device = settings->gpu;
     if (settings->gpu < driver->device_count)

@@ -46,8 +46,7 @@ static iris_status load_one(enum iris_backend_choice choice, iris_driver **out)
 
 static iris_status load_first_that_works(const iris_logger *logger, iris_driver **out)
 {
-    iris_first_error before = {0};
-    iris_error_keep(&before, IRIS_ERR_UNSUPPORTED);
+    const iris_first_error before = iris_error_save();
     char reasons[IRIS_BACKEND_CPU][IRIS_ERROR_BYTES];
     const char *vendor = NULL;
     for (enum iris_backend_choice choice = IRIS_BACKEND_CUDA; choice < IRIS_BACKEND_CPU; choice++) {

@@ -138,6 +138,11 @@ typedef struct iris_backend {
 
 extern const iris_backend iris_cpu_backend, iris_cuda_backend, iris_hip_backend;
 
+static inline bool iris_is_cpu(const iris_driver *driver)
+{
+    return driver->backend == &iris_cpu_backend;
+}
+
 const char *iris_backend_name(enum iris_backend_choice choice);
 
 /* Loads the chosen backend. For IRIS_BACKEND_AUTO that is the first that works, and a warning gives

@@ -65,6 +65,13 @@ void iris_error_keep(iris_first_error *first, iris_status status)
     memcpy(first->text, text, sizeof text);
 }
 
+iris_first_error iris_error_save(void)
+{
+    iris_first_error saved = {0};
+    iris_error_keep(&saved, IRIS_ERR_SYSTEM); /* any failure, so that the text is kept */
+    return saved;
+}
+
 iris_status iris_error_restore(const iris_first_error *first)
 {
     if (first->status != IRIS_OK)

@@ -38,6 +38,9 @@ typedef struct iris_first_error {
 void iris_error_keep(iris_first_error *first, iris_status status);
 iris_status iris_error_restore(const iris_first_error *first);
 
+/* The current text, for iris_error_restore() after an attempt whose failure must not replace it. */
+iris_first_error iris_error_save(void);
+
 /* Sizes in messages: IRIS_SIZE(1536) is "1.5 KiB (1536 bytes)". */
 #define IRIS_SIZE_TEXT_BYTES 48
 const char *iris_size_text(char *buffer, uint64_t bytes);

@@ -5,7 +5,7 @@
 #include "lib/error.h"
 
 /* swapcontext makes a system call at every switch, so x86-64 has a switch of its own. */
-#if defined(__x86_64__) && !defined(IRIS_PORTABLE_FIBERS)
+#ifdef __x86_64__
 #define IRIS_OWN_SWITCH 1
 typedef void *iris_registers;
 #else

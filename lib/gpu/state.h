@@ -144,8 +144,7 @@ static void gpu_leave(gpu_driver *gpu, gpu_visit visit)
 /* Enters for clean-up: whether that worked, with the thread's error text left alone. */
 static bool gpu_enter_quietly(gpu_driver *gpu, gpu_visit *visit)
 {
-    iris_first_error before = {0};
-    iris_error_keep(&before, IRIS_ERR_DRIVER);
+    const iris_first_error before = iris_error_save();
     const bool entered = gpu_enter(gpu, visit) == IRIS_OK;
     iris_error_restore(&before);
     return entered;

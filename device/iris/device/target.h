@@ -50,7 +50,6 @@ enum iris_rmw_ {
 };
 
 /* Words that may overlay any type of their size. */
-typedef uint16_t __attribute__((may_alias)) iris_word16_;
 typedef uint32_t __attribute__((may_alias)) iris_word32_;
 typedef uint64_t __attribute__((may_alias)) iris_word64_;
 
