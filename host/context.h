@@ -56,9 +56,6 @@ static inline iris_status iris_report(const iris_context *ctx, const char *call,
                              : iris_report_failure(ctx ? &ctx->logger : NULL, call, status);
 }
 
-#define IRIS_NEED(pointer) \
-    IRIS_TRY((pointer) ? IRIS_OK : iris_fail(IRIS_ERR_ARGUMENT, #pointer " is NULL"))
-
 iris_status iris_check_rank(const iris_context *ctx, const char *what, int rank);
 iris_status iris_check_stream(iris_context *ctx, iris_stream stream);
 
@@ -70,8 +67,8 @@ iris_status iris_check_symmetric(const iris_context *ctx, const char *what, cons
                                  size_t bytes);
 
 /* iris_write() if `outward`, else iris_read(). */
-iris_status iris_transfer(iris_context *ctx, const void *remote, const void *local, size_t bytes,
-                          int peer, iris_stream stream, bool outward);
+iris_status iris_move_bytes(iris_context *ctx, const void *remote, const void *local, size_t bytes,
+                            int peer, iris_stream stream, bool outward);
 
 iris_status iris_read_fault(iris_context *ctx);
 

@@ -70,8 +70,8 @@ static iris_status locate(iris_context *ctx, const void *remote, size_t bytes, i
     return IRIS_OK;
 }
 
-iris_status iris_transfer(iris_context *ctx, const void *remote, const void *local, size_t bytes,
-                          int peer, iris_stream stream, bool outward)
+iris_status iris_move_bytes(iris_context *ctx, const void *remote, const void *local, size_t bytes,
+                            int peer, iris_stream stream, bool outward)
 {
     char *there;
     IRIS_TRY(locate(ctx, remote, bytes, peer, stream, &there));
@@ -88,14 +88,15 @@ iris_status iris_transfer(iris_context *ctx, const void *remote, const void *loc
 iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_t bytes, int peer,
                        iris_stream stream)
 {
-    return iris_report(ctx, __func__, iris_transfer(ctx, remote, local, bytes, peer, stream, true));
+    return iris_report(ctx, __func__,
+                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, true));
 }
 
 iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes, int peer,
                       iris_stream stream)
 {
     return iris_report(ctx, __func__,
-                       iris_transfer(ctx, remote, local, bytes, peer, stream, false));
+                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, false));
 }
 
 static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,

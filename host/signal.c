@@ -29,7 +29,7 @@ static iris_status write_signal(iris_context *ctx, void *remote, const void *loc
     if (op != IRIS_SIGNAL_SET && op != IRIS_SIGNAL_ADD)
         return iris_fail(IRIS_ERR_ARGUMENT,
                          "op is %#x; expected IRIS_SIGNAL_SET or IRIS_SIGNAL_ADD", op);
-    IRIS_TRY(iris_transfer(ctx, remote, local, bytes, peer, stream, true));
+    IRIS_TRY(iris_move_bytes(ctx, remote, local, bytes, peer, stream, true));
     return launch(ctx, signal, value, (int)op, peer, stream);
 }
 

@@ -16,7 +16,11 @@ const char *iris_status_name(iris_status status)
                                         NAMED(IRIS_ERR_PEER),
                                         NAMED(IRIS_ERR_UNSUPPORTED),
                                         NAMED(IRIS_ERR_SYSTEM),
-                                        NAMED(IRIS_ERR_DRIVER)};
+                                        NAMED(IRIS_ERR_DRIVER),
+                                        NAMED(IRIS_ERR_NOT_FOUND),
+                                        NAMED(IRIS_ERR_CANCELLED),
+                                        NAMED(IRIS_ERR_BUSY),
+                                        NAMED(IRIS_PENDING)};
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "not an iris_status";
 }
 

@@ -60,6 +60,25 @@ typedef struct iris_handle {
     int fd; /* -1, or it has to be passed over a socket */
 } iris_handle;
 
+/* How other processes can map an allocation. */
+enum iris_sharing {
+    IRIS_SHARING_NONE,
+    IRIS_SHARING_MEMFD,
+    IRIS_SHARING_IPC, /* importers must close it before it is freed */
+    IRIS_SHARING_VMM
+};
+
+/* An allocation that anyone in this process made or, in virtual memory, one mapped chunk. */
+typedef struct iris_allocation {
+    char *base;
+    size_t size; /* 0: ordinary or pinned host memory */
+    uint64_t id; /* differs from that of any earlier allocation at this address */
+    int device;  /* a GPU that reaches it, its own if it has one; -1: only the CPU copies it */
+    bool in_host_memory;
+    enum iris_sharing sharing;
+    const char *obstacle; /* why GPU memory cannot be shared, with the cure */
+} iris_allocation;
+
 enum iris_link_state {
     IRIS_LINK_NO,
     IRIS_LINK_YES,
@@ -109,6 +128,25 @@ typedef struct iris_backend {
     iris_status (*allocate_pinned)(iris_driver *driver, size_t bytes, void **host, void **device);
     void (*release_pinned)(iris_driver *driver, void *host);
 
+    /* Memory of any origin, for agents. Only GPU backends have these. */
+
+    /* What holds a byte. It needs no open device, and starts none. */
+    iris_status (*locate)(iris_driver *driver, const void *pointer, iris_allocation *out);
+    /* On the allocation's device. The caller closes the handle's descriptor, if it has one.
+     * import_segment() opens an IPC handle, and map_chunk() that of a chunk. */
+    iris_status (*export_allocation)(iris_driver *driver, const iris_allocation *allocation,
+                                     iris_handle *out);
+    iris_status (*reserve_range)(iris_driver *driver, size_t size, char **base);
+    void (*release_range)(iris_driver *driver, char *base, size_t size);
+    /* Maps a chunk into a reserved range, for the driver's device to read and write. */
+    iris_status (*map_chunk)(iris_driver *driver, const iris_handle *handle, char *at);
+    void (*unmap_chunk)(iris_driver *driver, char *at, size_t size);
+    /* One exportable chunk, not zeroed: on the device if `numa_node` is -1, else on that node,
+     * where the CPU reaches it too. */
+    iris_status (*allocate_virtual)(iris_driver *driver, size_t bytes, int numa_node,
+                                    iris_segment *out);
+    void (*release_virtual)(iris_driver *driver, iris_segment *segment);
+
     /* Optional. Fails unless kernels can reach the memory. */
     iris_status (*check_reachable)(iris_driver *driver, const void *pointer);
     iris_status (*copy)(iris_driver *driver, void *to, const void *from, size_t bytes,
@@ -133,6 +171,11 @@ typedef struct iris_backend {
     iris_status (*create_event)(iris_driver *driver, void **out);
     iris_status (*destroy_event)(iris_driver *driver, void *event);
     iris_status (*record_event)(iris_driver *driver, void *event, void *stream);
+    /* Records without waiting, on the default stream too. The event may be destroyed at any time.
+     */
+    iris_status (*mark_stream)(iris_driver *driver, void *stream, void **event);
+    /* IRIS_PENDING until the stream has reached the event. */
+    iris_status (*test_event)(iris_driver *driver, void *event);
     iris_status (*elapsed)(iris_driver *driver, void *start, void *end, double *seconds);
 } iris_backend;
 

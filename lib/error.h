@@ -29,6 +29,9 @@ void iris_error_set_errno(int code, const char *what);
 
 #define iris_fail_no_memory() iris_fail(IRIS_ERR_MEMORY, "the host is out of memory")
 
+#define IRIS_NEED(pointer) \
+    IRIS_TRY((pointer) ? IRIS_OK : iris_fail(IRIS_ERR_ARGUMENT, #pointer " is NULL"))
+
 /* Keeps the first failure of a clean-up whose later steps may fail too. */
 typedef struct iris_first_error {
     iris_status status;

@@ -17,7 +17,7 @@ typedef struct cpu_driver {
 } cpu_driver;
 
 typedef struct cpu_event {
-    atomic_uint pending;
+    atomic_uint references; /* its owner's, and one for each record that is still to come */
     _Atomic double time;
 } cpu_event;
 
@@ -194,44 +194,69 @@ static iris_status destroy_graph(iris_driver *driver, void *graph)
 static iris_status create_event(iris_driver *driver, void **out)
 {
     (void)driver;
-    *out = calloc(1, sizeof(cpu_event));
-    return *out ? IRIS_OK : iris_fail_no_memory();
+    cpu_event *event = calloc(1, sizeof *event);
+    if (!event)
+        return iris_fail_no_memory();
+    atomic_init(&event->references, 1);
+    *out = event;
+    return IRIS_OK;
+}
+
+static iris_status test_event(iris_driver *driver, void *event)
+{
+    (void)driver;
+    if (atomic_load(&((cpu_event *)event)->references) > 1)
+        return IRIS_PENDING;
+    iris_race_acquire(event);
+    return IRIS_OK;
 }
 
 static iris_status wait_for_event(iris_driver *driver, cpu_event *event)
 {
     iris_wait wait = iris_driver_wait(driver);
     wait.patience.crowded = true;
-    while (atomic_load(&event->pending))
+    while (test_event(driver, event) == IRIS_PENDING)
         if (!iris_wait_more(&wait))
             return iris_driver_timed_out(driver);
-    iris_race_acquire(event);
     return IRIS_OK;
 }
 
 static iris_status destroy_event(iris_driver *driver, void *event)
 {
-    IRIS_TRY(wait_for_event(driver, event));
-    free(event);
+    (void)driver;
+    iris_race_release(event);
+    if (atomic_fetch_sub(&((cpu_event *)event)->references, 1) == 1) {
+        iris_race_acquire(event);
+        free(event);
+    }
     return IRIS_OK;
 }
 
 static iris_status run_record(iris_driver *driver, const iris_task *task)
 {
-    (void)driver;
     cpu_event *event = task->to;
     atomic_store(&event->time, iris_now());
-    iris_race_release(event);
-    atomic_fetch_sub(&event->pending, 1);
-    return IRIS_OK;
+    return destroy_event(driver, event);
 }
 
 static iris_status record_event(iris_driver *driver, void *event, void *stream)
 {
-    atomic_fetch_add(&((cpu_event *)event)->pending, 1);
+    atomic_fetch_add(&((cpu_event *)event)->references, 1);
     const iris_status status = submit(driver, &(iris_task){run_record, .to = event}, stream);
     if (status != IRIS_OK)
-        atomic_fetch_sub(&((cpu_event *)event)->pending, 1);
+        atomic_fetch_sub(&((cpu_event *)event)->references, 1);
+    return status;
+}
+
+static iris_status mark_stream(iris_driver *driver, void *stream, void **event)
+{
+    void *created;
+    IRIS_TRY(create_event(driver, &created));
+    const iris_status status = stream ? record_event(driver, created, stream) : IRIS_OK;
+    if (status == IRIS_OK)
+        *event = created;
+    else
+        destroy_event(driver, created);
     return status;
 }
 
@@ -275,5 +300,7 @@ const iris_backend iris_cpu_backend = {
     .create_event = create_event,
     .destroy_event = destroy_event,
     .record_event = record_event,
+    .mark_stream = mark_stream,
+    .test_event = test_event,
     .elapsed = elapsed,
 };

@@ -14,7 +14,12 @@ typedef enum iris_status {
     IRIS_ERR_PEER = 5,        /* a peer died or left */
     IRIS_ERR_UNSUPPORTED = 6, /* this build or this machine cannot do it */
     IRIS_ERR_SYSTEM = 7,      /* the operating system or a callback failed */
-    IRIS_ERR_DRIVER = 8       /* the GPU driver failed */
+    IRIS_ERR_DRIVER = 8,      /* the GPU driver failed */
+    /* Only transfer agents give these. */
+    IRIS_ERR_NOT_FOUND = 9, /* no such peer or region, or the memory is not registered */
+    IRIS_ERR_CANCELLED = 10,
+    IRIS_ERR_BUSY = 11, /* the transfer is running */
+    IRIS_PENDING = 12   /* no failure: what was asked for has not happened yet */
 } iris_status;
 
 /* Each kind of constant has its own range, so that one kind never passes for another. */

@@ -1,0 +1,43 @@
+/* Copies that involve GPU memory, in batches. Large pieces get a copy call each, and all the small
+ * ones of a batch go in one gather kernel. One thread uses a mover at a time. */
+#ifndef IRIS_HOST_AGENT_MOVER_H
+#define IRIS_HOST_AGENT_MOVER_H
+
+#include "lib/backend.h"
+
+typedef struct iris_mover iris_mover;
+
+/* Which end is ordinary host memory, which kernels cannot reach. The driver's GPU reaches the
+ * other end. */
+enum iris_host_end {
+    IRIS_NO_HOST_END,
+    IRIS_FROM_HOST,
+    IRIS_TO_HOST
+};
+
+/* Loads the gather kernel, so that it is not loaded later behind a kernel that waits for it. */
+iris_status iris_mover_load(iris_driver *driver);
+
+/* The mover has its own stream, which follows no other. */
+iris_status iris_mover_create(iris_driver *driver, iris_mover **out);
+
+/* No batch may be running. NULL is accepted. */
+void iris_mover_destroy(iris_mover *mover);
+
+/* Notes a piece for the next batch, and touches neither end. Returns false if the batch is full;
+ * an empty one takes any piece. No batch may be running. */
+bool iris_mover_add(iris_mover *mover, void *to, const void *from, size_t bytes,
+                    enum iris_host_end host_end);
+
+/* Forgets the pieces of a batch that was not started. */
+void iris_mover_clear(iris_mover *mover);
+
+/* Starts the batch, and adds its copy calls and launches to *calls. Even after a failure, some of
+ * it may be running, so iris_mover_test() follows in either case. */
+iris_status iris_mover_start(iris_mover *mover, uint64_t *calls);
+
+/* IRIS_PENDING while the batch runs. After anything else, nothing of it runs and the mover is
+ * empty. The call that returns IRIS_OK may write host ends. */
+iris_status iris_mover_test(iris_mover *mover);
+
+#endif

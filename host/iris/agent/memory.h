@@ -1,0 +1,91 @@
+/* The memory that transfers may use, on either side, and how they name it. */
+#ifndef IRIS_AGENT_MEMORY_H
+#define IRIS_AGENT_MEMORY_H
+
+#include <iris/agent/agent.h>
+
+/* Makes a range of host or GPU memory a region, which peers may read and write once they have the
+ * agent's new metadata. It must stay allocated until it is deregistered. Regions may overlap or be
+ * empty, and the same one may be registered several times. `name` may be NULL; otherwise no other
+ * region may have it. Host memory that is read-only can only be a source. */
+IRIS_API iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
+                                         const char *name);
+
+/* Undoes one iris_agent_register() with the same arguments. After the last, no transfer of any
+ * agent touches the memory, unless another region covers it; those that still need it fail.
+ *
+ * IRIS_ERR_TIMEOUT names a stalled peer that could not be shut out: see docs/agents.md. The memory
+ * must then not be reused or freed until the call is repeated with success. */
+IRIS_API iris_status iris_agent_deregister(iris_agent *agent, const void *address, size_t bytes,
+                                           const char *name);
+
+/* On the CPU backend, every kind is host memory. */
+typedef enum iris_memory_kind {
+    IRIS_MEMORY_HOST = 0x900,
+    IRIS_MEMORY_DEVICE = 0x901,
+    /* From the driver's virtual memory management. Peers get a fabric handle where the machine has
+     * them, and otherwise a file descriptor. */
+    IRIS_MEMORY_VMM_DEVICE = 0x902,
+    IRIS_MEMORY_VMM_HOST = 0x903
+} iris_memory_kind;
+
+/* Allocates zeroed memory that peers on this host map and copy directly, and registers it as
+ * `name`. `place` is the GPU's ordinal or, for host memory, the NUMA node; -1 is the agent's GPU,
+ * or any node. Zero bytes give NULL. */
+IRIS_API iris_status iris_agent_alloc(iris_agent *agent, iris_memory_kind kind, int place,
+                                      size_t bytes, const char *name, void **out);
+
+/* Deregisters all the agent's regions in a block from iris_agent_alloc(), and frees it. After
+ * IRIS_ERR_TIMEOUT, repeat the call. NULL is accepted. */
+IRIS_API iris_status iris_agent_free(iris_agent *agent, void *block);
+
+typedef struct iris_region_info {
+    const char *name; /* NULL if it has none */
+    uint64_t address; /* in the process that registered it */
+    uint64_t bytes;
+    iris_memory_kind kind;
+    int gpu; /* the ordinal in that process, or -1 */
+    int read_only;
+    int reserved_[7];
+} iris_region_info;
+
+/* A peer's regions, as its metadata gave them, or with a NULL peer the agent's own. They come in
+ * the order of their addresses, in one block for iris_agent_release(). */
+IRIS_API iris_status iris_agent_list_regions(iris_agent *agent, const char *peer,
+                                             iris_region_info **regions, size_t *count);
+
+/* The same for one region, whose info->name is then `name`. */
+IRIS_API iris_status iris_agent_find_region(iris_agent *agent, const char *peer, const char *name,
+                                            iris_region_info *info);
+
+/* One block of memory, or a run of blocks at equal distances. Each block lies within one region;
+ * an empty one may lie anywhere. */
+typedef struct iris_descriptor {
+    uint64_t address; /* with `region`, the offset into it */
+    uint64_t bytes;   /* of each block */
+    const char *region;
+    uint64_t count;  /* of blocks; 0 counts as 1 */
+    uint64_t stride; /* from the start of one block to that of the next */
+} iris_descriptor;
+
+typedef enum iris_format {
+    IRIS_FORMAT_BINARY = 0xa00,
+    /* Letters, digits, '-', '_' and ':', which JSON and URLs take as they are. A zero byte follows,
+     * outside the size. Calls that read either format tell them apart. */
+    IRIS_FORMAT_TEXT = 0xa01
+} iris_format;
+
+/* The most bytes in the binary form of descriptors or metadata. */
+#define IRIS_MAX_SERIALIZED_BYTES ((size_t)1 << 29)
+
+/* Descriptors in a versioned form that every later release reads, and back. Both results are for
+ * iris_agent_release(). */
+IRIS_API iris_status iris_descriptors_serialize(const iris_descriptor *descriptors, size_t count,
+                                                iris_format format, void **data, size_t *bytes);
+IRIS_API iris_status iris_descriptors_deserialize(const void *data, size_t bytes,
+                                                  iris_descriptor **descriptors, size_t *count);
+
+/* Frees what a call has handed over for this, at any time. NULL is accepted. */
+IRIS_API void iris_agent_release(void *result);
+
+#endif
