@@ -15,6 +15,7 @@ threads = dependency('threads')
 dl = cc.find_library('dl', required: false)
 hwloc = dependency('hwloc', version: '>=2.5', required: get_option('hwloc'))
 mpi = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
+ucx = dependency('ucx', version: '>=1.13', include_type: 'system', required: get_option('ucx'))
 criterion = dependency('criterion', include_type: 'system', required: get_option('tests'))
 
 public_includes = include_directories('device', 'host')
@@ -37,5 +38,6 @@ summary({
   'cuda': have_cuda ? ' '.join(cuda_archs) : false,
   'hip': have_hip ? ' '.join(hip_archs) : false,
 }, section: 'Backends', bool_yn: true)
-summary({'hwloc': hwloc.found(), 'MPI': mpi.found(), 'Criterion': criterion.found()},
+summary({'hwloc': hwloc.found(), 'MPI': mpi.found(), 'UCX': ucx.found(),
+         'Criterion': criterion.found()},
         section: 'Libraries', bool_yn: true)

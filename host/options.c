@@ -54,6 +54,7 @@ iris_status iris_options_resolve(const iris_options *options, iris_settings *out
         [IRIS_SETTING_GPU] = given.gpu ? gpu : NULL,
         [IRIS_SETTING_PEER_ATOMICS] = given.peer_atomics,
         [IRIS_SETTING_CPU_THREADS] = given.cpu_threads ? cpu_threads : NULL,
+        [IRIS_SETTING_TRANSPORT] = given.transport,
     };
     iris_error_keep(&first, iris_settings_read(texts, out));
     if (has_timeout && given.timeout > 0)

@@ -9,3 +9,10 @@ foreach name, args : vendor_args
   library_args += ['-DIRIS_HAVE_' + name.to_upper()] + args
   library_sources += files(name / name + '.c')
 endforeach
+
+# Only UCX's headers: the library is opened at first need.
+ucx_headers = ucx.partial_dependency(compile_args: true, includes: true)
+if ucx.found()
+  library_args += '-DIRIS_HAVE_UCX'
+  library_sources += files('network/interface.c', 'network/ucx.c', 'network/worker.c')
+endif

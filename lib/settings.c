@@ -128,6 +128,9 @@ const iris_setting iris_setting_table[IRIS_SETTING_COUNT] = {
     [IRIS_SETTING_CPU_WARP_SIZE] = {"IRIS_CPU_WARP_SIZE", "32", "32|64",
                                     "The warp size of CPU kernels.", parse_warp_size,
                                     FIELD(cpu_warp_size)},
+    [IRIS_SETTING_TRANSPORT] = {"IRIS_TRANSPORT", "auto", "auto|ucx",
+                                "With ucx, every peer counts as being on another host.",
+                                parse_choice, FIELD(transport)},
 };
 
 const char *iris_setting_from_environment(const iris_setting *setting)

@@ -14,6 +14,10 @@ enum iris_atomics_choice {
     IRIS_ATOMICS_REQUIRED,
     IRIS_ATOMICS_OPTIONAL
 };
+enum iris_transport_choice {
+    IRIS_TRANSPORT_AUTO,
+    IRIS_TRANSPORT_UCX
+};
 
 #define IRIS_SETTING_AUTO (-1)
 
@@ -26,6 +30,7 @@ typedef struct iris_settings {
     int gpu;
     int cpu_threads;
     int cpu_warp_size;
+    int transport;
 } iris_settings;
 
 enum iris_setting_id {
@@ -37,6 +42,7 @@ enum iris_setting_id {
     IRIS_SETTING_PEER_ATOMICS,
     IRIS_SETTING_CPU_THREADS,
     IRIS_SETTING_CPU_WARP_SIZE,
+    IRIS_SETTING_TRANSPORT,
     IRIS_SETTING_COUNT
 };
 

@@ -22,6 +22,7 @@ suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/half.c', 'unit/install.c', 'unit/placement.c',
   'unit/programs.c', 'unit/race_check.c',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
+  ucx.found() ? files('unit/network.c') : [],
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),

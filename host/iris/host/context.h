@@ -19,11 +19,13 @@ typedef struct iris_options {
     const char *peer_atomics;
     int gpu;         /* IRIS_GPU(ordinal) */
     int cpu_threads; /* threads that run a kernel on the CPU backend */
+    /* "auto" maps the ranks of this host; "ucx" reaches every peer through the network. */
+    const char *transport;
 } iris_options;
 
-#define IRIS_OPTIONS_INIT                                  \
-    {                                                      \
-        sizeof(iris_options), 0, 0, NULL, NULL, NULL, 0, 0 \
+#define IRIS_OPTIONS_INIT                                        \
+    {                                                            \
+        sizeof(iris_options), 0, 0, NULL, NULL, NULL, 0, 0, NULL \
     }
 #define IRIS_NO_TIMEOUT (-1.0)
 #define IRIS_GPU(ordinal) ((ordinal) + 1)
