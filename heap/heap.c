@@ -29,7 +29,11 @@ iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, i
     heap->host_sharers = bootstrap->size;
     IRIS_TRY(iris_allocator_init(&heap->allocator, heap->size));
     IRIS_TRY(iris_reserve_addresses(heap->lead + heap->size, &heap->nowhere));
-    IRIS_TRY(iris_window_create(&heap->window, bootstrap, driver, heap->lead + heap->size));
+    const iris_status status =
+        iris_window_create(&heap->window, bootstrap, driver, heap->lead + heap->size);
+    if (status == IRIS_ERR_MEMORY && !iris_is_cpu(driver))
+        iris_error_append(", so lower IRIS_HEAP_SIZE");
+    IRIS_TRY(status);
     heap->base = iris_heap_base_of(heap, bootstrap->rank);
     return driver->backend->prepare(driver, &heap->window.own->segment, 0, heap->lead);
 }

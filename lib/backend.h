@@ -176,6 +176,8 @@ typedef struct iris_backend {
     iris_status (*mark_stream)(iris_driver *driver, void *stream, void **event);
     /* IRIS_PENDING until the stream has reached the event. */
     iris_status (*test_event)(iris_driver *driver, void *event);
+    /* Only GPU backends have it. IRIS_PENDING while the stream has work. */
+    iris_status (*test_stream)(iris_driver *driver, void *stream);
     iris_status (*elapsed)(iris_driver *driver, void *start, void *end, double *seconds);
 } iris_backend;
 

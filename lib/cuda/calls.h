@@ -55,11 +55,27 @@
     X(graph_destroy, cuGraphDestroy, PFN_cuGraphDestroy_v10000) \
     X(runnable_graph_destroy, cuGraphExecDestroy, PFN_cuGraphExecDestroy_v10000) \
     X(pointer_attribute, cuPointerGetAttribute, PFN_cuPointerGetAttribute_v4000) \
+    X(pointer_attributes, cuPointerGetAttributes, PFN_cuPointerGetAttributes_v7000) \
     X(module_load, cuModuleLoadData, PFN_cuModuleLoadData_v2000) \
     X(module_unload, cuModuleUnload, PFN_cuModuleUnload_v2000) \
     X(module_function, cuModuleGetFunction, PFN_cuModuleGetFunction_v2000) \
     X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, PFN_cuOccupancyMaxActiveBlocksPerMultiprocessor_v6050) \
     X(launch, cuLaunchKernel, PFN_cuLaunchKernel_v4000)
+
+#define GPU_VIRTUAL_CALLS(X) \
+    X(reserve, cuMemAddressReserve, PFN_cuMemAddressReserve_v10020) \
+    X(unreserve, cuMemAddressFree, PFN_cuMemAddressFree_v10020) \
+    X(granularity, cuMemGetAllocationGranularity, PFN_cuMemGetAllocationGranularity_v10020) \
+    X(chunk_create, cuMemCreate, PFN_cuMemCreate_v10020) \
+    X(chunk_retain, cuMemRetainAllocationHandle, PFN_cuMemRetainAllocationHandle_v11000) \
+    X(chunk_release, cuMemRelease, PFN_cuMemRelease_v10020) \
+    X(chunk_properties, cuMemGetAllocationPropertiesFromHandle, PFN_cuMemGetAllocationPropertiesFromHandle_v10020) \
+    X(chunk_export, cuMemExportToShareableHandle, PFN_cuMemExportToShareableHandle_v10020) \
+    X(chunk_import, cuMemImportFromShareableHandle, PFN_cuMemImportFromShareableHandle_v10020) \
+    X(map, cuMemMap, PFN_cuMemMap_v10020) \
+    X(unmap, cuMemUnmap, PFN_cuMemUnmap_v10020) \
+    X(set_access, cuMemSetAccess, PFN_cuMemSetAccess_v10020) \
+    X(get_access, cuMemGetAccess, PFN_cuMemGetAccess_v10020)
 /* clang-format on */
 
 typedef CUresult gpu_result;
@@ -74,6 +90,10 @@ typedef CUstreamCaptureStatus gpu_capture_status;
 typedef CUgraph gpu_graph;
 typedef CUgraphExec gpu_runnable_graph;
 typedef CUcontext gpu_saved;
+typedef CUmemGenericAllocationHandle gpu_chunk;
+typedef CUmemAllocationProp gpu_chunk_properties;
+typedef CUmemLocation gpu_location;
+typedef CUmemAccessDesc gpu_access;
 
 typedef struct gpu_vendor_state {
     CUcontext context;
@@ -90,10 +110,13 @@ typedef struct gpu_vendor_state {
 #define GPU_UPGRADE "install a driver for CUDA 12 or later"
 #define GPU_IMPORT_CURE \
     "ranks in different containers need --ipc=host, --pid=host and each other's GPUs"
+#define GPU_PLAIN_ALLOCATOR "cudaMalloc"
 
 #define GPU_SUCCESS CUDA_SUCCESS
 #define GPU_NOT_READY CUDA_ERROR_NOT_READY
 #define GPU_OUT_OF_MEMORY CUDA_ERROR_OUT_OF_MEMORY
+#define GPU_INVALID_VALUE CUDA_ERROR_INVALID_VALUE
+#define GPU_NOT_SUPPORTED CUDA_ERROR_NOT_SUPPORTED
 #define GPU_PEER_ALREADY_ENABLED CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
 #define GPU_ATTRIBUTE_PROCESSORS CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 #define GPU_ATTRIBUTE_L2_SIZE CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE

@@ -186,4 +186,24 @@ static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size
     return GPU_CALL(gpu, memcpy, address_of(to), address_of(from), bytes, stream);
 }
 
+/* The driver refuses cleanly what it cannot do. */
+static iris_status vendor_check_virtual(gpu_driver *gpu, bool on_host)
+{
+    (void)gpu, (void)on_host;
+    return IRIS_OK;
+}
+
+static bool vendor_knows_fabric(gpu_driver *gpu)
+{
+    (void)gpu;
+    return true;
+}
+
+static void *vendor_descriptor_argument(gpu_driver *gpu, int *fd)
+{
+    (void)gpu;
+    return (void *)(uintptr_t)*fd;
+}
+
+#include "lib/cuda/locate.h"
 #include "lib/gpu/table.h"

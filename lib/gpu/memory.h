@@ -31,8 +31,8 @@ static iris_status new_segment(gpu_driver *gpu, size_t size, iris_segment *out)
     if (status == IRIS_OK)
         *out = (iris_segment){.base = pointer_to(base), .size = size, .fd = -1};
     else if (status == IRIS_ERR_MEMORY && gpu->api.memory_info(&available, &total) == GPU_SUCCESS)
-        iris_error_append("; %s were needed and GPU %d has %s free, so lower IRIS_HEAP_SIZE",
-                          IRIS_SIZE(size), gpu->base.device, IRIS_SIZE(available));
+        iris_error_append("; %s were needed and GPU %d has %s free", IRIS_SIZE(size),
+                          gpu->base.device, IRIS_SIZE(available));
     return status;
 }
 

@@ -2,8 +2,9 @@
  * them, so every call is checked against that vendor's own declarations.
  *
  * Before including this file, a backend defines the gpu_* types, the GPU_* constants, and
- * GPU_CALLS(X), which lists X(field, symbol, pointer type) for each call. After it, the backend
- * defines the vendor_* functions below and includes table.h. */
+ * GPU_CALLS(X), which lists X(field, symbol, pointer type) for each call. GPU_VIRTUAL_CALLS(X)
+ * lists those for virtual memory, which a runtime may lack. After it, the backend defines the
+ * vendor_* functions below and includes table.h. */
 #ifndef IRIS_LIB_GPU_STATE_H
 #define IRIS_LIB_GPU_STATE_H
 
@@ -15,13 +16,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define GPU_ALL_CALLS(X) GPU_CALLS(X) GPU_VIRTUAL_CALLS(X)
 #define GPU_FIELD(field, symbol, type) type field;
 #define GPU_NAME_FIELD(field, symbol, type) const char *field;
 #define GPU_NAME(field, symbol, type) .field = #symbol,
 
 static const struct {
-    GPU_CALLS(GPU_NAME_FIELD)
-} gpu_symbols = {GPU_CALLS(GPU_NAME)};
+    GPU_ALL_CALLS(GPU_NAME_FIELD)
+} gpu_symbols = {GPU_ALL_CALLS(GPU_NAME)};
 
 /* Serves one call that was given no stream. */
 typedef struct private_stream {
@@ -41,8 +43,9 @@ typedef struct loaded_kernel {
 typedef struct gpu_driver {
     iris_driver base;
     struct {
-        GPU_CALLS(GPU_FIELD)
+        GPU_ALL_CALLS(GPU_FIELD)
     } api;
+    const char *missing_virtual_call;
     gpu_vendor_state vendor;
     int handles[IRIS_MAX_DEVICES];
     int device_sharers;
@@ -75,6 +78,14 @@ static bool vendor_can_reach(gpu_driver *gpu, const void *pointer);
 static iris_status vendor_check_image(gpu_driver *gpu, const void *image);
 static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size_t bytes,
                                gpu_stream stream);
+/* For memory that allocate_virtual() did not make. *out comes in describing host memory. */
+static iris_status vendor_locate(gpu_driver *gpu, const void *pointer, iris_allocation *out);
+/* Fails unless the runtime can share virtual memory of that kind. */
+static iris_status vendor_check_virtual(gpu_driver *gpu, bool on_host);
+/* Whether it is safe to ask for a fabric handle. */
+static bool vendor_knows_fabric(gpu_driver *gpu);
+/* A descriptor in the form that importing a chunk takes. */
+static void *vendor_descriptor_argument(gpu_driver *gpu, int *fd);
 
 static gpu_driver *gpu_of(iris_driver *driver)
 {
@@ -165,9 +176,15 @@ static iris_status gpu_resolve(gpu_driver *gpu, void *library)
     const struct {
         const char *symbol;
         void *field;
-    } wanted[] = {GPU_CALLS(GPU_WANTED)};
+    } wanted[] = {GPU_CALLS(GPU_WANTED)}, optional[] = {GPU_VIRTUAL_CALLS(GPU_WANTED)};
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++)
         IRIS_TRY(gpu_find(library, wanted[i].symbol, wanted[i].field));
+    for (size_t i = 0; i < sizeof optional / sizeof *optional; i++) {
+        void *function = dlsym(library, optional[i].symbol);
+        memcpy(optional[i].field, &function, sizeof function);
+        if (!function)
+            gpu->missing_virtual_call = optional[i].symbol;
+    }
     return IRIS_OK;
 }
 

@@ -157,6 +157,44 @@ static iris_status record_event(iris_driver *driver, void *event, void *stream)
     return submit(driver, enqueue_event, event, stream);
 }
 
+static iris_status record_new_event(gpu_driver *gpu, gpu_stream stream, void **out)
+{
+    gpu_event event;
+    IRIS_TRY(GPU_CALL(gpu, event_create, &event, GPU_EVENT_DISABLE_TIMING));
+    const iris_status status = GPU_CALL(gpu, event_record, event, stream);
+    if (status == IRIS_OK) {
+        *out = event;
+    } else {
+        iris_error_append("; the stream must belong to GPU %d", gpu->base.device);
+        GPU_QUIETLY(gpu, event_destroy, event);
+    }
+    return status;
+}
+
+static iris_status mark_stream(iris_driver *driver, void *stream, void **event)
+{
+    GPU_RETURN_ON_DEVICE(gpu_of(driver), record_new_event(gpu_of(driver), stream, event));
+}
+
+static iris_status progress_of(gpu_driver *gpu, const char *symbol, gpu_result code)
+{
+    return code == GPU_NOT_READY ? IRIS_PENDING : gpu_check(gpu, symbol, code);
+}
+
+static iris_status test_event(iris_driver *driver, void *event)
+{
+    gpu_driver *gpu = gpu_of(driver);
+    GPU_RETURN_ON_DEVICE(gpu,
+                         progress_of(gpu, gpu_symbols.event_query, gpu->api.event_query(event)));
+}
+
+static iris_status test_stream(iris_driver *driver, void *stream)
+{
+    gpu_driver *gpu = gpu_of(driver);
+    GPU_RETURN_ON_DEVICE(gpu,
+                         progress_of(gpu, gpu_symbols.stream_query, gpu->api.stream_query(stream)));
+}
+
 static iris_status measure(gpu_driver *gpu, gpu_event start, gpu_event end, double *seconds)
 {
     float milliseconds;

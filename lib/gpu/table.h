@@ -5,6 +5,7 @@
 #include "lib/gpu/graph.h"
 #include "lib/gpu/launch.h"
 #include "lib/gpu/memory.h"
+#include "lib/gpu/sharing.h"
 
 static iris_status describe(gpu_driver *gpu, int device)
 {
@@ -124,6 +125,14 @@ const iris_backend GPU_TABLE = {
     .reach = reach,
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
+    .locate = locate,
+    .export_allocation = export_allocation,
+    .reserve_range = reserve_range,
+    .release_range = release_range,
+    .map_chunk = map_chunk,
+    .unmap_chunk = unmap_chunk,
+    .allocate_virtual = allocate_virtual,
+    .release_virtual = release_virtual,
     .check_reachable = check_reachable,
     .copy = copy,
     .fill = fill,
@@ -141,6 +150,9 @@ const iris_backend GPU_TABLE = {
     .create_event = create_event,
     .destroy_event = destroy_event,
     .record_event = record_event,
+    .mark_stream = mark_stream,
+    .test_event = test_event,
+    .test_stream = test_stream,
     .elapsed = elapsed,
 };
 

@@ -5,6 +5,22 @@
 
 #include <hip/hip_runtime_api.h>
 
+/* hipMemAllocationProp as ROCm 6 and 7 lay it out, which the headers of 5.2 do not. */
+typedef struct gpu_chunk_properties {
+    hipMemAllocationType type;
+    hipMemAllocationHandleType requestedHandleTypes;
+    hipMemLocation location;
+    void *win32HandleMetaData;
+    unsigned char flags_and_room_to_grow[40];
+} gpu_chunk_properties;
+
+typedef hipMemGenericAllocationHandle_t gpu_chunk;
+typedef hipError_t (*hip_granularity_call)(size_t *, const gpu_chunk_properties *,
+                                           hipMemAllocationGranularity_flags);
+typedef hipError_t (*hip_create_call)(gpu_chunk *, size_t, const gpu_chunk_properties *,
+                                      unsigned long long);
+typedef hipError_t (*hip_properties_call)(gpu_chunk_properties *, gpu_chunk);
+
 #define HIP_CALL(X, field, symbol) X(field, symbol, __typeof__(&(symbol)))
 
 /* clang-format off */
@@ -12,6 +28,7 @@
     HIP_CALL(X, runtime_version, hipRuntimeGetVersion) \
     HIP_CALL(X, error_name, hipGetErrorName) \
     HIP_CALL(X, last_error, hipGetLastError) \
+    HIP_CALL(X, peek_at_error, hipPeekAtLastError) \
     HIP_CALL(X, device_count, hipGetDeviceCount) \
     HIP_CALL(X, device_get, hipDeviceGet) \
     HIP_CALL(X, device_name, hipDeviceGetName) \
@@ -52,11 +69,28 @@
     HIP_CALL(X, graph_destroy, hipGraphDestroy) \
     HIP_CALL(X, runnable_graph_destroy, hipGraphExecDestroy) \
     HIP_CALL(X, pointer_attributes, hipPointerGetAttributes) \
+    HIP_CALL(X, pointer_attribute, hipPointerGetAttribute) \
+    HIP_CALL(X, address_range, hipMemGetAddressRange) \
     HIP_CALL(X, module_load, hipModuleLoadData) \
     HIP_CALL(X, module_unload, hipModuleUnload) \
     HIP_CALL(X, module_function, hipModuleGetFunction) \
     HIP_CALL(X, occupancy, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor) \
     HIP_CALL(X, launch, hipModuleLaunchKernel)
+
+#define GPU_VIRTUAL_CALLS(X) \
+    HIP_CALL(X, reserve, hipMemAddressReserve) \
+    HIP_CALL(X, unreserve, hipMemAddressFree) \
+    X(granularity, hipMemGetAllocationGranularity, hip_granularity_call) \
+    X(chunk_create, hipMemCreate, hip_create_call) \
+    HIP_CALL(X, chunk_retain, hipMemRetainAllocationHandle) \
+    HIP_CALL(X, chunk_release, hipMemRelease) \
+    X(chunk_properties, hipMemGetAllocationPropertiesFromHandle, hip_properties_call) \
+    HIP_CALL(X, chunk_export, hipMemExportToShareableHandle) \
+    HIP_CALL(X, chunk_import, hipMemImportFromShareableHandle) \
+    HIP_CALL(X, map, hipMemMap) \
+    HIP_CALL(X, unmap, hipMemUnmap) \
+    HIP_CALL(X, set_access, hipMemSetAccess) \
+    HIP_CALL(X, get_access, hipMemGetAccess)
 /* clang-format on */
 
 typedef hipError_t gpu_result;
@@ -71,6 +105,8 @@ typedef hipStreamCaptureStatus gpu_capture_status;
 typedef hipGraph_t gpu_graph;
 typedef hipGraphExec_t gpu_runnable_graph;
 typedef int gpu_saved;
+typedef hipMemLocation gpu_location;
+typedef hipMemAccessDesc gpu_access;
 
 typedef struct gpu_vendor_state {
     int runtime_version;
@@ -89,10 +125,13 @@ typedef struct gpu_vendor_state {
 #define GPU_IMPORT_CURE                                                                       \
     "all ranks need the same HSA_ENABLE_IPC_MODE_LEGACY (try 0, then 1) and, in containers, " \
     "--ipc=host and --pid=host"
+#define GPU_PLAIN_ALLOCATOR "hipMalloc"
 
 #define GPU_SUCCESS hipSuccess
 #define GPU_NOT_READY hipErrorNotReady
 #define GPU_OUT_OF_MEMORY hipErrorOutOfMemory
+#define GPU_INVALID_VALUE hipErrorInvalidValue
+#define GPU_NOT_SUPPORTED hipErrorNotSupported
 #define GPU_PEER_ALREADY_ENABLED hipErrorPeerAccessAlreadyEnabled
 #define GPU_ATTRIBUTE_PROCESSORS hipDeviceAttributeMultiprocessorCount
 #define GPU_ATTRIBUTE_L2_SIZE hipDeviceAttributeL2CacheSize

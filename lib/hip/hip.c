@@ -237,10 +237,24 @@ static iris_status vendor_check_capture(gpu_driver *gpu)
                      gpu->base.version);
 }
 
+static bool is_imported(const void *base)
+{
+    pthread_mutex_lock(&opened_lock);
+    const opened_handle *entry = opened;
+    while (entry && entry->address != base)
+        entry = entry->next;
+    pthread_mutex_unlock(&opened_lock);
+    return entry != NULL;
+}
+
+typedef struct pointer_facts {
+    bool known, on_device, managed;
+    int device;
+} pointer_facts;
+
 /* For ordinary host memory the query fails in ROCm 5, and from 6 on gives type 0, with the other
- * types moved up by one. The attributes start with the type, under whichever name, and the
- * device. */
-static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
+ * types moved up by one. The attributes start with the type, under whichever name. */
+static iris_status query_pointer(gpu_driver *gpu, const void *pointer, pointer_facts *out)
 {
     enum {
         UNREGISTERED = -1,
@@ -248,13 +262,25 @@ static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
     };
     hipPointerAttribute_t attributes[2] = {{0}}; /* room for a runtime whose struct has grown */
     int type;
-    if (gpu->api.pointer_attributes(attributes, pointer) != hipSuccess) {
+    const hipError_t code = gpu->api.pointer_attributes(attributes, pointer);
+    *out = (pointer_facts){0};
+    if (code == hipErrorInvalidValue) {
         vendor_forget_error(gpu);
-        return false;
+        return IRIS_OK;
     }
+    IRIS_TRY(gpu_check(gpu, gpu_symbols.pointer_attributes, code));
     memcpy(&type, attributes, sizeof type);
     type -= gpu->vendor.runtime_version >= ROCM_VERSION(6, 0);
-    return type != UNREGISTERED && (type != ON_DEVICE || attributes[0].device == gpu->base.device);
+    *out = (pointer_facts){type != UNREGISTERED, type == ON_DEVICE, attributes[0].isManaged != 0,
+                           attributes[0].device};
+    return IRIS_OK;
+}
+
+static bool vendor_can_reach(gpu_driver *gpu, const void *pointer)
+{
+    pointer_facts facts;
+    return query_pointer(gpu, pointer, &facts) == IRIS_OK && facts.known &&
+           (!facts.on_device || facts.device == gpu->base.device);
 }
 
 /* A bundle is a magic text, a count, and for each entry its offset, size, name length and name. */
@@ -309,5 +335,29 @@ static iris_status vendor_copy(gpu_driver *gpu, void *to, const void *from, size
 {
     return GPU_CALL(gpu, memcpy, to, from, bytes, hipMemcpyDefault, stream);
 }
+
+/* Older runtimes have the calls, and some of them succeed without doing anything. */
+static iris_status vendor_check_virtual(gpu_driver *gpu, bool on_host)
+{
+    if (gpu->vendor.runtime_version >= (on_host ? ROCM_VERSION(7, 15) : ROCM_VERSION(6, 2)))
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_UNSUPPORTED,
+                     "sharing virtual memory%s needs HIP %s or later, and this is %s; upgrade, or "
+                     "use plain %s memory",
+                     on_host ? " of a NUMA node" : "", on_host ? "7.15" : "6.2", gpu->base.version,
+                     on_host ? "host" : "device");
+}
+
+static bool vendor_knows_fabric(gpu_driver *gpu)
+{
+    return gpu->vendor.runtime_version >= ROCM_VERSION(7, 14);
+}
+
+static void *vendor_descriptor_argument(gpu_driver *gpu, int *fd)
+{
+    return gpu->vendor.runtime_version >= ROCM_VERSION(7, 1) ? (void *)(uintptr_t)*fd : fd;
+}
+
+#include "lib/hip/locate.h"
 
 #include "lib/gpu/table.h"
