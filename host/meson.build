@@ -4,6 +4,8 @@ library_sources += files(
   'signal.c', 'status.c', 'stream.c',
 )
 library_sources += custom_target(input: 'kernels/kernels.c', kwargs: embed_kernels)
+library_sources += files('agent/mover.c')
+library_sources += custom_target(input: 'kernels/gather.c', kwargs: embed_kernels)
 library_dependencies = [threads, dl, ucx_headers, hwloc]
 
 # The tools and the unit tests link the internals; everything else sees only libiris.

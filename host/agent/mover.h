@@ -37,7 +37,8 @@ void iris_mover_clear(iris_mover *mover);
 iris_status iris_mover_start(iris_mover *mover, uint64_t *calls);
 
 /* IRIS_PENDING while the batch runs. After anything else, nothing of it runs and the mover is
- * empty. The call that returns IRIS_OK may write host ends. */
+ * empty. A batch that failed to start fails here too. Host ends may be written at any time from the
+ * start until this returns something else. */
 iris_status iris_mover_test(iris_mover *mover);
 
 #endif

@@ -1,0 +1,302 @@
+#include "host/agent/mover.h"
+
+#include "host/kernels/gather.h"
+#include "lib/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define KIBIBYTE ((size_t)1 << 10)
+#define MEBIBYTE ((size_t)1 << 20)
+
+#define FIRST_PIECES 16
+#define MOST_PIECES ((size_t)1 << 18)
+#define MOST_BOUNCE_BYTES (16 * MEBIBYTE)
+#define LEAST_PINNED_BYTES (64 * KIBIBYTE)
+#define VECTOR_BYTES 16
+
+/* A copy call takes the host microseconds, in which a link moves about a MiB. A few calls are worth
+ * that for leaving the GPU's processors free, and many only if each keeps the link busy longer. */
+#define FEW_PIECES 8
+#define LARGE_AMONG_FEW (256 * KIBIBYTE)
+#define LARGE_AMONG_MANY (4 * MEBIBYTE)
+
+/* Long pieces are cut into tiles, which grow when there would be too many. */
+#define LEAST_TILE_SHIFT 14
+#define MOST_CUTS ((size_t)1 << 16)
+/* With several blocks for each place on the GPU, those that finish early make room for others. */
+#define BLOCKS_PER_PLACE 4
+
+typedef struct piece {
+    char *to;
+    const char *from;
+    size_t bytes;
+    enum iris_host_end host_end;
+    uint32_t bounce_offset;
+} piece;
+
+/* The bounce buffer, and behind it the list of tiles. */
+typedef struct pinned_block {
+    char *host, *device;
+    size_t size;
+    struct pinned_block *outgrown;
+} pinned_block;
+
+typedef struct batch {
+    size_t count;
+    size_t bounce_bytes;
+    size_t gathered_to_host;
+    bool started;
+} batch;
+
+struct iris_mover {
+    iris_driver *driver;
+    void *stream;
+    uint32_t filling_blocks;
+    piece *pieces;
+    size_t room;
+    pinned_block *pinned;
+    batch batch;
+    iris_first_error failure; /* of the batch */
+};
+
+static iris_status count_filling_blocks(iris_driver *driver, uint32_t *filling)
+{
+    const iris_launch_shape shape = {1, IRIS_GATHER_THREADS,
+                                     IRIS_GATHER_MOST_TILES_PER_BLOCK * sizeof(iris_gather_tile)};
+    uint32_t resident;
+    return driver->backend->occupancy(driver, &iris_gather_kernel, shape, filling, &resident);
+}
+
+iris_status iris_mover_load(iris_driver *driver)
+{
+    uint32_t filling;
+    return count_filling_blocks(driver, &filling);
+}
+
+iris_status iris_mover_create(iris_driver *driver, iris_mover **out)
+{
+    iris_mover *mover = malloc(sizeof *mover);
+    if (!mover)
+        return iris_fail_no_memory();
+    *mover = (iris_mover){.driver = iris_driver_retain(driver),
+                          .pieces = malloc(FIRST_PIECES * sizeof(piece)),
+                          .room = FIRST_PIECES};
+    iris_status status = mover->pieces ? count_filling_blocks(driver, &mover->filling_blocks)
+                                       : iris_fail_no_memory();
+    if (status == IRIS_OK)
+        status = driver->backend->create_stream(driver, &mover->stream);
+    if (status == IRIS_OK)
+        *out = mover;
+    else
+        iris_mover_destroy(mover);
+    return status;
+}
+
+void iris_mover_destroy(iris_mover *mover)
+{
+    if (!mover)
+        return;
+    iris_driver *driver = mover->driver;
+    const iris_first_error before = iris_error_save();
+    if (mover->stream)
+        driver->backend->destroy_stream(driver, mover->stream);
+    iris_error_restore(&before);
+    for (pinned_block *block = mover->pinned, *next; block; block = next) {
+        next = block->outgrown;
+        driver->backend->release_pinned(driver, block->host);
+        free(block);
+    }
+    iris_driver_release(driver);
+    free(mover->pieces);
+    free(mover);
+}
+
+static bool make_room_for_a_piece(iris_mover *mover)
+{
+    if (mover->batch.count < mover->room)
+        return true;
+    piece *wider =
+        mover->room < MOST_PIECES ? realloc(mover->pieces, 2 * mover->room * sizeof *wider) : NULL;
+    if (!wider)
+        return false;
+    mover->pieces = wider;
+    mover->room *= 2;
+    return true;
+}
+
+bool iris_mover_add(iris_mover *mover, void *to, const void *from, size_t bytes,
+                    enum iris_host_end host_end)
+{
+    batch *next = &mover->batch;
+    if (bytes == 0)
+        return true;
+    /* Its place in the bounce buffer is aligned as its other end is, so vectors fit both. */
+    size_t offset = 0, bounce_bytes = next->bounce_bytes;
+    if (host_end != IRIS_NO_HOST_END && bytes < LARGE_AMONG_FEW) {
+        const uintptr_t on_gpu = (uintptr_t)(host_end == IRIS_TO_HOST ? from : to);
+        offset = bounce_bytes + (on_gpu - bounce_bytes) % VECTOR_BYTES;
+        bounce_bytes = offset + bytes;
+    }
+    if (bounce_bytes > MOST_BOUNCE_BYTES || !make_room_for_a_piece(mover))
+        return false;
+    mover->pieces[next->count++] = (piece){to, from, bytes, host_end, (uint32_t)offset};
+    next->bounce_bytes = bounce_bytes;
+    return true;
+}
+
+void iris_mover_clear(iris_mover *mover)
+{
+    mover->batch = (batch){0};
+    mover->failure.status = IRIS_OK;
+}
+
+/* The runtime pipelines a large piece with a host end through buffers of its own. */
+static bool is_gathered(const batch *whole, const piece *one)
+{
+    const bool among_many = whole->count > FEW_PIECES && one->host_end == IRIS_NO_HOST_END;
+    return whole->count > 1 && one->bytes < (among_many ? LARGE_AMONG_MANY : LARGE_AMONG_FEW);
+}
+
+/* Freeing pinned memory waits for the whole device, so what is outgrown stays until the mover goes.
+ * Sizes are powers of two, which makes all of that smaller than the block in use. */
+static iris_status make_pinned_room(iris_mover *mover, size_t bytes)
+{
+    if (mover->pinned && mover->pinned->size >= bytes)
+        return IRIS_OK;
+    size_t size = LEAST_PINNED_BYTES;
+    while (size < bytes)
+        size *= 2;
+    pinned_block *block = malloc(sizeof *block);
+    if (!block)
+        return iris_fail_no_memory();
+    void *host, *device;
+    const iris_status status =
+        mover->driver->backend->allocate_pinned(mover->driver, size, &host, &device);
+    if (status != IRIS_OK) {
+        free(block);
+        return status;
+    }
+    *block = (pinned_block){host, device, size, mover->pinned};
+    mover->pinned = block;
+    return IRIS_OK;
+}
+
+static size_t list_offset(const batch *whole)
+{
+    return iris_round_up(whole->bounce_bytes, 256);
+}
+
+static int64_t distance(const char *origin, const char *pointer)
+{
+    return (int64_t)((uintptr_t)pointer - (uintptr_t)origin);
+}
+
+/* Fills the bounce buffer too. Returns the number of tiles. */
+static uint32_t write_tiles(iris_mover *mover, size_t tile_bytes)
+{
+    const batch whole = mover->batch;
+    const pinned_block pinned = *mover->pinned;
+    const char *origin = pinned.device + list_offset(&whole);
+    iris_gather_tile *tiles = (iris_gather_tile *)(void *)(pinned.host + list_offset(&whole));
+    uint32_t count = 0;
+    for (const piece *each = mover->pieces; each < mover->pieces + whole.count; each++) {
+        if (!is_gathered(&whole, each))
+            continue;
+        const char *to = each->to, *from = each->from;
+        if (each->host_end == IRIS_FROM_HOST) {
+            memcpy(pinned.host + each->bounce_offset, from, each->bytes);
+            from = pinned.device + each->bounce_offset;
+        } else if (each->host_end == IRIS_TO_HOST) {
+            to = pinned.device + each->bounce_offset;
+            mover->batch.gathered_to_host++;
+        }
+        for (size_t done = 0; done < each->bytes; done += tile_bytes) {
+            const size_t left = each->bytes - done;
+            tiles[count++] =
+                (iris_gather_tile){distance(origin, to + done), distance(origin, from + done),
+                                   left < tile_bytes ? left : tile_bytes};
+        }
+    }
+    return count;
+}
+
+/* For `pieces` pieces of `bytes` bytes in all. */
+static iris_status launch_gather(iris_mover *mover, size_t pieces, size_t bytes)
+{
+    unsigned tile_shift = LEAST_TILE_SHIFT;
+    while (bytes >> tile_shift > MOST_CUTS)
+        tile_shift++;
+    const size_t most_tiles = pieces + (bytes >> tile_shift);
+    const size_t list = list_offset(&mover->batch);
+    IRIS_TRY(make_pinned_room(mover, list + most_tiles * sizeof(iris_gather_tile)));
+
+    const uint32_t count = write_tiles(mover, (size_t)1 << tile_shift);
+    const uint32_t even = count / (BLOCKS_PER_PLACE * mover->filling_blocks) + 1;
+    const uint32_t each =
+        even < IRIS_GATHER_MOST_TILES_PER_BLOCK ? even : IRIS_GATHER_MOST_TILES_PER_BLOCK;
+    const iris_gather_args args = {(iris_gather_tile *)(void *)(mover->pinned->device + list),
+                                   count, each};
+    const iris_launch_shape shape = {(count + each - 1) / each, IRIS_GATHER_THREADS,
+                                     each * (uint32_t)sizeof(iris_gather_tile)};
+    return mover->driver->backend->launch(mover->driver, &iris_gather_kernel, shape, &args,
+                                          mover->stream);
+}
+
+static iris_status enqueue_batch(iris_mover *mover, uint64_t *calls)
+{
+    iris_driver *driver = mover->driver;
+    const batch whole = mover->batch;
+    const piece *end = mover->pieces + whole.count;
+    size_t gathered = 0, gathered_bytes = 0;
+    for (const piece *each = mover->pieces; each < end; each++) {
+        if (is_gathered(&whole, each)) {
+            gathered++;
+            gathered_bytes += each->bytes;
+        }
+    }
+    if (gathered) {
+        IRIS_TRY(launch_gather(mover, gathered, gathered_bytes));
+        ++*calls;
+    }
+    for (const piece *each = mover->pieces; gathered < whole.count && each < end; each++) {
+        if (is_gathered(&whole, each))
+            continue;
+        IRIS_TRY(driver->backend->copy(driver, each->to, each->from, each->bytes, mover->stream));
+        ++*calls;
+    }
+    return IRIS_OK;
+}
+
+iris_status iris_mover_start(iris_mover *mover, uint64_t *calls)
+{
+    mover->batch.started = mover->batch.count > 0;
+    iris_error_keep(&mover->failure, enqueue_batch(mover, calls));
+    return mover->failure.status;
+}
+
+static void empty_bounce_buffer(const iris_mover *mover)
+{
+    const batch *whole = &mover->batch;
+    for (const piece *each = mover->pieces; each < mover->pieces + whole->count; each++)
+        if (each->host_end == IRIS_TO_HOST && is_gathered(whole, each))
+            memcpy(each->to, mover->pinned->host + each->bounce_offset, each->bytes);
+}
+
+iris_status iris_mover_test(iris_mover *mover)
+{
+    iris_driver *driver = mover->driver;
+    const iris_status progress =
+        mover->batch.started ? driver->backend->test_stream(driver, mover->stream) : IRIS_OK;
+    if (progress == IRIS_PENDING)
+        return progress;
+    iris_error_keep(&mover->failure, progress);
+    /* A query can fail for reasons that leave the work running. */
+    if (progress != IRIS_OK)
+        driver->backend->sync_stream(driver, mover->stream);
+    const iris_status status = iris_error_restore(&mover->failure);
+    if (status == IRIS_OK && mover->batch.gathered_to_host)
+        empty_bounce_buffer(mover);
+    iris_mover_clear(mover);
+    return status;
+}
