@@ -1,25 +1,12 @@
 /* A stand-in for libcuda. The header's macros give each definition its versioned name, and the
  * older names are absent, so a backend that asks for the wrong version fails to load. */
-#include "sim.h"
-
-#pragma GCC visibility push(default)
-#include <cuda.h>
-/* Drivers before 12.8 have only this one. */
-#undef cuEventElapsedTime
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
-#pragma GCC visibility pop
+#include "cuda_calls.h"
 
 #include <stdatomic.h>
 #include <string.h>
 
 #define HANDLE_BIAS 100 /* a CUdevice is not an ordinal */
 #define STACK_DEPTH 4
-
-#define SET(out, value) (*(out) = (value), SIM_OK)
-#define RESULT(code) ((CUresult)(code))
-#define FALLIBLE(code) RESULT(sim_call_fails() ? SIM_INJECTED : (code))
-#define IN_CONTEXT(code) (current(), FALLIBLE(code))
-#define RELEASING(code) (current(), RESULT(code))
 
 struct CUctx_st {
     _Atomic CUdevice device;
@@ -35,10 +22,15 @@ static int gpu_of(CUdevice device)
     return sim_gpu(device - HANDLE_BIAS);
 }
 
-static int current(void)
+int current(void)
 {
     RULE(depth > 0 && stack[depth - 1]->references > 0, "a context must be current");
     return gpu_of(stack[depth - 1]->device);
+}
+
+CUcontext context_of(int gpu)
+{
+    return &contexts[gpu];
 }
 
 static void check_image(const void *image)
@@ -173,54 +165,6 @@ CUresult cuCtxSynchronize(void)
     return IN_CONTEXT(sim_device_sync(current()));
 }
 
-CUresult cuMemGetInfo(size_t *available, size_t *total)
-{
-    return IN_CONTEXT(sim_memory_info(current(), available, total));
-}
-
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
-{
-    return IN_CONTEXT(sim_allocate(current(), bytes, (uintptr_t *)address));
-}
-
-CUresult cuMemFree(CUdeviceptr address)
-{
-    return RELEASING(sim_free(address));
-}
-
-CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
-{
-    RULE(flags & CU_MEMHOSTALLOC_DEVICEMAP, "kernels reach only mapped host memory");
-    return IN_CONTEXT(sim_allocate_pinned(bytes, memory));
-}
-
-CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags)
-{
-    RULE(flags == 0, "the flags must be 0");
-    return IN_CONTEXT(SET(address, (uintptr_t)memory));
-}
-
-CUresult cuMemFreeHost(void *memory)
-{
-    return RELEASING(sim_free_pinned(memory));
-}
-
-CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
-{
-    return IN_CONTEXT(sim_export(address, handle));
-}
-
-CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
-{
-    RULE(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, "the flags must enable peer access");
-    return IN_CONTEXT(sim_import(current(), &handle, true, (uintptr_t *)address));
-}
-
-CUresult cuIpcCloseMemHandle(CUdeviceptr address)
-{
-    return RELEASING(sim_close(address));
-}
-
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     return IN_CONTEXT(sim_copy(current(), to, from, bytes, (sim_stream *)stream));
@@ -345,13 +289,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     RULE(parameters && !extra, "arguments are passed in one way");
     return IN_CONTEXT(sim_launch(current(), (sim_function *)function, shape, shared_bytes,
                                  (sim_stream *)stream, parameters));
-}
-
-CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
-{
-    RULE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER, "the stand-in knows one attribute");
-    return IN_CONTEXT(sim_is_device_address(address) ? SET((CUdeviceptr *)answer, address)
-                                                     : SIM_INVALID_VALUE);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -1,32 +1,27 @@
-/* A stand-in for libamdhip64, with the constants of version 5.2, 6.2 or 7.2. */
-#include "sim.h"
-
-#pragma GCC visibility push(default)
-#include <hip/hip_runtime_api.h>
-#if HIP_VERSION_MAJOR > 5
-#undef hipGetDeviceProperties
-hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device);
-#endif
-#pragma GCC visibility pop
+/* A stand-in for libamdhip64, with the constants and the faults of a version from 5.2 on. */
+#include "hip_calls.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define UNCACHED 3
 #define ARCHITECTURE_OFFSET 396
 #define BUNDLE_INDEX_BYTES 4096
-
-#define SET(out, value) (*(out) = (value), SIM_OK)
-#define RESULT(code) remember(code)
-#define FALLIBLE(code) RESULT(sim_call_fails() ? SIM_INJECTED : (code))
 
 static _Thread_local int current_ordinal;
 static _Thread_local hipError_t last_error;
 
-static int major_version(void)
+int version(void)
 {
-    return sim_setting("STANDIN_HIP_VERSION", 7);
+    const char *text = getenv("STANDIN_HIP_VERSION");
+    char *end;
+    const int major = (int)strtol(text ? text : "7.15", &end, 10);
+    return VERSION(major, *end == '.' ? (int)strtol(end + 1, NULL, 10) : 2);
+}
+
+int major_version(void)
+{
+    return version() / VERSION(1, 0);
 }
 
 static const char *architecture(void)
@@ -36,14 +31,14 @@ static const char *architecture(void)
 }
 
 /* From version 7, a success no longer clears the last error. */
-static hipError_t remember(int code)
+hipError_t remember(int code)
 {
     if (code != SIM_NOT_READY && (code != SIM_OK || major_version() < 7))
         last_error = (hipError_t)code;
     return (hipError_t)code;
 }
 
-static int current(void)
+int current(void)
 {
     return sim_gpu(current_ordinal);
 }
@@ -65,9 +60,14 @@ const char *hipGetErrorName(hipError_t code)
     return sim_error_name((int)code);
 }
 
-hipError_t hipRuntimeGetVersion(int *version)
+hipError_t hipRuntimeGetVersion(int *answer)
 {
-    return FALLIBLE(SET(version, major_version() * 10000000 + 221153));
+    return FALLIBLE(SET(answer, version() + 21153));
+}
+
+hipError_t hipPeekAtLastError(void)
+{
+    return last_error;
 }
 
 hipError_t hipGetLastError(void)
@@ -161,57 +161,6 @@ hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags)
 hipError_t hipDeviceSynchronize(void)
 {
     return FALLIBLE(sim_device_sync(current()));
-}
-
-hipError_t hipMemGetInfo(size_t *available, size_t *total)
-{
-    return FALLIBLE(sim_memory_info(current(), available, total));
-}
-
-hipError_t hipExtMallocWithFlags(void **address, size_t bytes, unsigned flags)
-{
-    const unsigned best = major_version() == 5 ? hipDeviceMallocFinegrained : UNCACHED;
-    RULE(flags == best, "shared memory is uncached where the runtime has that, else fine-grained");
-    return FALLIBLE(sim_allocate(current(), bytes, (uintptr_t *)address));
-}
-
-hipError_t hipFree(void *address)
-{
-    return RESULT(sim_free((uintptr_t)address));
-}
-
-hipError_t hipHostMalloc(void **memory, size_t bytes, unsigned flags)
-{
-    RULE(flags & hipHostMallocCoherent, "a running kernel sees only coherent host memory change");
-    return FALLIBLE(sim_allocate_pinned(bytes, memory));
-}
-
-hipError_t hipHostGetDevicePointer(void **address, void *memory, unsigned flags)
-{
-    RULE(flags == 0, "the flags must be 0");
-    return FALLIBLE(SET(address, memory));
-}
-
-hipError_t hipHostFree(void *memory)
-{
-    return RESULT(sim_free_pinned(memory));
-}
-
-hipError_t hipIpcGetMemHandle(hipIpcMemHandle_t *handle, void *address)
-{
-    return FALLIBLE(sim_export((uintptr_t)address, handle));
-}
-
-hipError_t hipIpcOpenMemHandle(void **address, hipIpcMemHandle_t handle, unsigned flags)
-{
-    RULE(flags == (major_version() == 5 ? 0 : 1),
-         "the flags must be this version's hipIpcMemLazyEnablePeerAccess");
-    return FALLIBLE(sim_import(current(), &handle, false, (uintptr_t *)address));
-}
-
-hipError_t hipIpcCloseMemHandle(void *address)
-{
-    return RESULT(sim_close((uintptr_t)address));
 }
 
 hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKind kind,
@@ -343,15 +292,6 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
     RULE(parameters && !extra, "arguments are passed in one way");
     return FALLIBLE(sim_launch(current(), (sim_function *)function, shape, shared_bytes,
                                (sim_stream *)stream, parameters));
-}
-
-hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void *pointer)
-{
-    const bool on_device = sim_is_device_address((uintptr_t)pointer);
-    const int type = major_version() == 5 ? 1 : on_device ? 2 : 0;
-    memcpy(attributes, &type, sizeof type);
-    attributes->device = current_ordinal;
-    return FALLIBLE(on_device || major_version() > 5 ? SIM_OK : SIM_INVALID_VALUE);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

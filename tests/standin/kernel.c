@@ -2,6 +2,7 @@
  * iris_kernel that points to the image. */
 #include "sim.h"
 
+#include "host/kernels/gather.h"
 #include "lib/cpu/lanes.h"
 
 #include <link.h>
@@ -95,16 +96,16 @@ typedef struct kernel_work {
     const iris_kernel *kernel;
     iris_launch_shape shape;
     uint32_t warp_size;
+    int gpu;
     _Alignas(64) uintptr_t args[IRIS_MAX_ARGS_BYTES / 8];
 } kernel_work;
 
 /* The stacks are kept for the next launch of any stream. */
 static _Atomic(iris_scheduler *) spares[8];
 
-static int run_kernel(const sim_work *base)
+static int run_with(const kernel_work *work, const void *args)
 {
-    const kernel_work *work = (const kernel_work *)base;
-    iris_cpu_job job = {work->kernel, work->args, work->shape, work->warp_size, 1, 0, true};
+    iris_cpu_job job = {work->kernel, args, work->shape, work->warp_size, 1, 0, true};
     iris_scheduler *scheduler = NULL;
     for (size_t i = 0; i < sizeof spares / sizeof *spares && !scheduler; i++)
         scheduler = atomic_exchange(&spares[i], NULL);
@@ -113,6 +114,47 @@ static int run_kernel(const sim_work *base)
         scheduler = atomic_exchange(&spares[i], scheduler);
     iris_scheduler_destroy(scheduler);
     return status == IRIS_OK ? SIM_OK : SIM_LAUNCH_FAILED;
+}
+
+static int run_kernel(const sim_work *base)
+{
+    const kernel_work *work = (const kernel_work *)base;
+    return run_with(work, work->args);
+}
+
+static uintptr_t reach_from_kernel(int gpu, uintptr_t address, size_t bytes)
+{
+    if (sim_is_device_address(address))
+        return (uintptr_t)sim_reach(gpu, address, bytes);
+    const sim_pointer pinned = sim_describe_pinned(address);
+    RULE(pinned.kind == SIM_PINNED && address - pinned.base + bytes <= pinned.size,
+         "kernels reach only host memory that is pinned");
+    return address;
+}
+
+/* The gather kernel finds its addresses in a list. That is read now, as the GPU would, so a list or
+ * memory that went too early is noticed. */
+static int run_gather(const sim_work *base)
+{
+    const kernel_work *work = (const kernel_work *)base;
+    iris_gather_args args;
+    memcpy(&args, work->args, sizeof args);
+    const iris_gather_tile *given = args.tiles;
+    const uintptr_t origin =
+        reach_from_kernel(work->gpu, (uintptr_t)given, args.count * sizeof *given);
+    args.tiles = malloc(args.count * sizeof *given);
+    RULE(args.tiles, "the stand-in needs memory");
+    for (uint32_t i = 0; i < args.count; i++) {
+        const iris_gather_tile tile = given[i];
+        const uintptr_t to = reach_from_kernel(work->gpu, origin + (uintptr_t)tile.to, tile.bytes);
+        const uintptr_t from =
+            reach_from_kernel(work->gpu, origin + (uintptr_t)tile.from, tile.bytes);
+        args.tiles[i] = (iris_gather_tile){(int64_t)(to - (uintptr_t)args.tiles),
+                                           (int64_t)(from - (uintptr_t)args.tiles), tile.bytes};
+    }
+    const int code = run_with(work, &args);
+    free(args.tiles);
+    return code;
 }
 
 static void check_peer_access(int gpu, const kernel_work *work)
@@ -134,10 +176,13 @@ int sim_launch(int gpu, sim_function *function, const unsigned shape[6], unsigne
          "the launch must fit the device");
     RULE(shape[1] * shape[2] * shape[4] * shape[5] == 1, "the stand-in runs only one dimension");
 
-    kernel_work work = {{offsetof(kernel_work, args) + kernel->args_size_, run_kernel},
-                        kernel,
-                        {shape[0], shape[3], shared_bytes},
-                        (uint32_t)function->module->warp_size};
+    const bool gathers = strcmp(kernel->name_, "iris_gather_kernel") == 0;
+    kernel_work work = {
+        {offsetof(kernel_work, args) + kernel->args_size_, gathers ? run_gather : run_kernel},
+        kernel,
+        {shape[0], shape[3], shared_bytes},
+        (uint32_t)function->module->warp_size,
+        gpu};
     memcpy(work.args, parameters[0], kernel->args_size_);
     check_peer_access(gpu, &work);
     for (size_t i = 0; i < kernel->args_size_ / 8; i++)

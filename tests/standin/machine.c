@@ -63,6 +63,14 @@ int sim_gpu(int ordinal)
     return visible[ordinal];
 }
 
+int sim_ordinal(int gpu)
+{
+    for (int ordinal = 0; ordinal < sim_gpu_count(); ordinal++)
+        if (visible[ordinal] == gpu)
+            return ordinal;
+    return -1;
+}
+
 static bool links_are(const char *kind)
 {
     const char *links = getenv("STANDIN_LINKS");

@@ -11,11 +11,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define GRANULE ((size_t)2 << 20)
 #define SLOTS 128
-#define SLOT_BYTES (SIM_MEMORY + GRANULE)
+#define SLOT_BYTES (SIM_MEMORY + SIM_GRANULE)
 #define ARENA_BYTES (SLOTS * SLOT_BYTES)
-#define DIRTY_BYTES (3 * GRANULE)
 #define MAX_IMPORTERS 72
 
 /* Shared by all who map the memory; it follows the data. */
@@ -34,13 +32,21 @@ typedef struct slot {
     int user;      /* the GPU that allocated or imported it */
     int opens;     /* 0: allocated here */
     int importer;  /* its place in the ledger */
+    enum sim_kind kind;
+    uint64_t id; /* once vacant, it tells which slot was freed last */
 } slot;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uintptr_t arena;
 static slot slots[SLOTS];
-static size_t next_slot, used[SIM_MAX_GPUS];
-static uint64_t serials;
+static size_t next_slot;
+static atomic_size_t used[SIM_MAX_GPUS];
+static _Atomic uint64_t ids;
+
+uint64_t sim_new_id(void)
+{
+    return ++ids;
+}
 
 static uintptr_t address_of(const slot *entry)
 {
@@ -75,21 +81,43 @@ static void *reserve(uintptr_t at, size_t bytes)
     return memory;
 }
 
+void sim_forbid(uintptr_t address, size_t bytes)
+{
+    reserve(address, bytes);
+}
+
+static slot *freed_last(enum sim_kind kind)
+{
+    slot *latest = NULL;
+    for (slot *each = slots; each < slots + SLOTS; each++)
+        if (!each->memory.size && each->kind == kind && (!latest || each->id > latest->id))
+            latest = each;
+    return latest;
+}
+
 /* Slots rotate, so that ranks see different addresses and stale ones keep faulting. */
-static slot *map(int fd, handle memory, int user)
+static slot *occupy(enum sim_kind kind, handle memory, int user)
 {
     if (!arena) {
-        arena = (uintptr_t)reserve(0, 2 * ARENA_BYTES);
+        arena = ((uintptr_t)reserve(0, 2 * ARENA_BYTES + SIM_GRANULE) | (SIM_GRANULE - 1)) + 1;
         next_slot = (size_t)getpid();
     }
-    for (int tries = 0; slots[++next_slot % SLOTS].memory.size; tries++)
+    slot *entry = sim_setting("STANDIN_REUSE_ADDRESSES", 0) ? freed_last(kind) : NULL;
+    for (int tries = 0; !entry || entry->memory.size; tries++) {
         RULE(tries < SLOTS, "the stand-in holds a limited number of mappings");
-    slot *entry = &slots[next_slot % SLOTS];
-    *entry = (slot){memory, user, 0, 0};
+        entry = &slots[++next_slot % SLOTS];
+    }
+    *entry = (slot){.memory = memory, .user = user, .kind = kind, .id = sim_new_id()};
+    sim_count_objects(1);
+    return entry;
+}
+
+static slot *map(enum sim_kind kind, int fd, handle memory, int user)
+{
+    slot *entry = occupy(kind, memory, user);
     RULE(mmap((void *)sim_alias(address_of(entry)), ledger_offset(memory.size) + sizeof(ledger),
               PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED,
          "the stand-in needs to map memory");
-    sim_count_objects(1);
     return entry;
 }
 
@@ -97,6 +125,7 @@ static void unmap(slot *entry)
 {
     reserve(sim_alias(address_of(entry)), SLOT_BYTES);
     entry->memory.size = 0;
+    entry->id = sim_new_id();
     sim_count_objects(-1);
 }
 
@@ -109,24 +138,60 @@ static slot *slot_at_base(uintptr_t address)
     return entry;
 }
 
-int sim_allocate(int gpu, size_t bytes, uintptr_t *out)
+bool sim_take_memory(int gpu, size_t bytes)
+{
+    size_t before = used[gpu];
+    while (bytes <= SIM_MEMORY - before)
+        if (atomic_compare_exchange_weak(&used[gpu], &before, before + bytes))
+            return true;
+    return false;
+}
+
+void sim_return_memory(int gpu, size_t bytes)
+{
+    used[gpu] -= bytes;
+}
+
+int sim_allocate(int gpu, enum sim_kind kind, size_t bytes, uintptr_t *out)
 {
     sim_unsafe_call(__func__);
+    if (!bytes || !sim_take_memory(gpu, bytes))
+        return SIM_OUT_OF_MEMORY;
+    const int fd = memfd_create("stand-in", MFD_CLOEXEC);
+    RULE(fd >= 0 && ftruncate(fd, (off_t)(ledger_offset(bytes) + sizeof(ledger))) == 0,
+         "the stand-in needs a memfd");
     pthread_mutex_lock(&lock);
-    const bool fits = bytes && bytes <= SIM_MEMORY - used[gpu];
-    if (fits) {
-        const int fd = memfd_create("stand-in", MFD_CLOEXEC);
-        RULE(fd >= 0 && ftruncate(fd, (off_t)(ledger_offset(bytes) + sizeof(ledger))) == 0,
-             "the stand-in needs a memfd");
-        slot *entry = map(fd, (handle){getpid(), fd, gpu, ++serials, bytes}, gpu);
-        ledger_of(entry)->serial = serials;
-        used[gpu] += bytes;
-        *out = address_of(entry);
-        /* New device memory is not zero. */
-        memset((void *)sim_alias(*out), 0xa5, bytes < DIRTY_BYTES ? bytes : DIRTY_BYTES);
-    }
+    slot *entry = map(kind, fd, (handle){getpid(), fd, gpu, sim_new_id(), bytes}, gpu);
+    ledger_of(entry)->serial = entry->memory.serial;
+    *out = address_of(entry);
+    memset((void *)sim_alias(*out), SIM_DIRT, bytes < SIM_DIRTY_BYTES ? bytes : SIM_DIRTY_BYTES);
     pthread_mutex_unlock(&lock);
-    return fits ? SIM_OK : SIM_OUT_OF_MEMORY;
+    return SIM_OK;
+}
+
+int sim_reserve(size_t size, size_t alignment, uintptr_t *out)
+{
+    RULE(size && size % SIM_GRANULE == 0, "a range is a multiple of the granularity");
+    RULE((alignment & (alignment - 1)) == 0 && alignment <= SIM_GRANULE,
+         "the alignment is a power of two, and in the stand-in no more than the granularity");
+    if (size > SIM_MEMORY)
+        return SIM_OUT_OF_MEMORY;
+    pthread_mutex_lock(&lock);
+    *out = address_of(occupy(SIM_RANGE, (handle){.size = size}, 0));
+    pthread_mutex_unlock(&lock);
+    return SIM_OK;
+}
+
+int sim_unreserve(uintptr_t address, size_t size)
+{
+    RULE(!sim_has_mappings(address, size), "chunks are unmapped before their range is freed");
+    pthread_mutex_lock(&lock);
+    slot *entry = slot_at_base(address);
+    RULE(entry->kind == SIM_RANGE && entry->memory.size == size,
+         "a range is freed exactly as it was reserved");
+    unmap(entry);
+    pthread_mutex_unlock(&lock);
+    return SIM_OK;
 }
 
 static bool is_alive(int process)
@@ -151,11 +216,12 @@ int sim_free(uintptr_t address)
     pthread_mutex_lock(&lock);
     slot *entry = slot_at_base(address);
     RULE(!entry->opens, "imported memory is closed, not freed");
+    RULE(entry->kind != SIM_RANGE, "virtual memory is unmapped, not freed");
     for (int i = 0; i < MAX_IMPORTERS; i++) {
         const int importer = ledger_of(entry)->importers[i];
         RULE(!importer || !stays_alive(importer), "importers must close memory before it is freed");
     }
-    used[entry->user] -= entry->memory.size;
+    sim_return_memory(entry->user, entry->memory.size);
     close(entry->memory.fd);
     unmap(entry);
     pthread_mutex_unlock(&lock);
@@ -164,9 +230,7 @@ int sim_free(uintptr_t address)
 
 int sim_memory_info(int gpu, size_t *available, size_t *total)
 {
-    pthread_mutex_lock(&lock);
     *available = SIM_MEMORY - used[gpu];
-    pthread_mutex_unlock(&lock);
     *total = SIM_MEMORY;
     return SIM_OK;
 }
@@ -176,7 +240,7 @@ int sim_export(uintptr_t address, void *out)
     pthread_mutex_lock(&lock);
     const slot *entry = slot_at_base(address);
     RULE(!entry->opens, "only the owner exports memory");
-    RULE(entry->memory.size % GRANULE == 0, "exported memory is a multiple of 2 MiB");
+    RULE(entry->kind == SIM_PLAIN, "managed, pool and virtual memory have no IPC handle");
     memcpy(out, &entry->memory, sizeof entry->memory);
     pthread_mutex_unlock(&lock);
     return SIM_OK;
@@ -189,7 +253,7 @@ static slot *open_handle(int gpu, handle memory)
     const int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return NULL;
-    slot *entry = map(fd, memory, gpu);
+    slot *entry = map(SIM_IMPORTED, fd, memory, gpu);
     close(fd);
     RULE(ledger_of(entry)->serial == memory.serial, "the memory of a handle must still exist");
     while (!atomic_compare_exchange_strong(&ledger_of(entry)->importers[entry->importer], &(int){0},
@@ -235,34 +299,44 @@ int sim_close(uintptr_t address)
     return SIM_OK;
 }
 
-int sim_allocate_pinned(size_t bytes, void **out)
+static slot slot_holding(uintptr_t address)
 {
-    sim_unsafe_call(__func__);
-    if (posix_memalign(out, 4096, bytes) != 0)
-        return SIM_OUT_OF_MEMORY;
-    memset(*out, 0xa5, bytes);
-    sim_count_objects(1);
-    return SIM_OK;
+    pthread_mutex_lock(&lock);
+    const slot entry = slots[(address - arena) / SLOT_BYTES];
+    pthread_mutex_unlock(&lock);
+    return entry;
 }
 
-int sim_free_pinned(void *memory)
+sim_pointer sim_describe(uintptr_t address)
 {
-    sim_unsafe_call(__func__);
-    free(memory);
-    sim_count_objects(-1);
-    return SIM_OK;
+    if (!sim_is_device_address(address))
+        return sim_describe_pinned(address);
+    const slot entry = slot_holding(address);
+    const size_t offset = (address - arena) % SLOT_BYTES;
+    if (offset >= entry.memory.size)
+        return (sim_pointer){SIM_UNKNOWN};
+    sim_pointer found = {.kind = entry.kind, .gpu = entry.user};
+    found.base = found.range_base = address - offset;
+    found.size = found.range_size = entry.memory.size;
+    found.id = found.range_id = entry.id;
+    if (entry.kind == SIM_RANGE)
+        sim_describe_chunk(address, &found);
+    return found;
 }
 
 void *sim_reach(int gpu, uintptr_t address, size_t bytes)
 {
     if (!sim_is_device_address(address))
         return (void *)address;
-    pthread_mutex_lock(&lock);
-    const slot *entry = &slots[(address - arena) / SLOT_BYTES];
-    RULE(address - address_of(entry) + bytes <= entry->memory.size,
+    const slot entry = slot_holding(address);
+    RULE((address - arena) % SLOT_BYTES + bytes <= entry.memory.size,
          "the range must lie in live memory");
-    RULE(entry->opens ? entry->user == gpu : sim_peer_is_enabled(gpu, entry->user),
+    if (entry.kind == SIM_RANGE)
+        sim_check_chunks(gpu, address, bytes);
+    RULE(entry.kind != SIM_POOL || entry.user == gpu, "peer access does not extend to a pool");
+    RULE(entry.kind != SIM_IMPORTED || entry.user == gpu,
+         "imported memory serves the device that opened it");
+    RULE(entry.kind != SIM_PLAIN || sim_peer_is_enabled(gpu, entry.user),
          "peer access must be enabled first");
-    pthread_mutex_unlock(&lock);
     return (void *)sim_alias(address);
 }

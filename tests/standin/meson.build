@@ -1,8 +1,12 @@
 # Tests put this folder in LD_LIBRARY_PATH. Nothing here is installed.
-simulation = static_library('simulation', 'kernel.c', 'machine.c', 'memory.c', 'stream.c', 'work.c',
-                            dependencies: internals_dep, gnu_symbol_visibility: 'hidden', pic: true)
+simulation = static_library('simulation',
+  'kernel.c', 'machine.c', 'memory.c', 'pinned.c', 'stream.c', 'virtual.c', 'work.c',
+  dependencies: internals_dep,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
 foreach name, args : vendor_args
-  programs += shared_library(name == 'cuda' ? 'cuda' : 'amdhip64', name + '.c',
+  programs += shared_library(name == 'cuda' ? 'cuda' : 'amdhip64', name + '.c', name + '_memory.c',
     c_args: args,
     link_whole: simulation,
     dependencies: internals_dep,

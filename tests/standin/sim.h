@@ -12,6 +12,11 @@
 #define SIM_MAX_GPUS 8
 #define SIM_MEMORY ((size_t)4 << 30)
 #define SIM_PROCESSORS 2
+#define SIM_NUMA_NODES 2
+#define SIM_GRANULE ((size_t)2 << 20)
+/* New device memory is not zero: this much of it is filled. */
+#define SIM_DIRTY_BYTES (3 * SIM_GRANULE)
+#define SIM_DIRT 0xa5
 
 /* Both vendors use these numbers. */
 enum sim_code {
@@ -26,6 +31,8 @@ enum sim_code {
     SIM_NOT_READY = 600,
     SIM_PEER_ALREADY_ENABLED = 704,
     SIM_LAUNCH_FAILED = 719,
+    SIM_NOT_PERMITTED = 800,
+    SIM_NOT_SUPPORTED = 801,
     SIM_INJECTED = 999
 };
 
@@ -37,6 +44,7 @@ int sim_start(const char *visibility_variable);
 int sim_setting(const char *variable, int fallback);
 int sim_gpu_count(void);
 int sim_gpu(int ordinal);
+int sim_ordinal(int gpu); /* -1 if the GPU is hidden */
 bool sim_has_access(int from, int to);
 bool sim_has_atomics(int from, int to);
 int sim_enable_peer(int from, int to);
@@ -49,18 +57,93 @@ void sim_count_objects(int change);
 const char *sim_error_name(int code);
 
 /* memory.c. Device addresses fault on the host; kernels and copies use a second mapping. */
-int sim_allocate(int gpu, size_t bytes, uintptr_t *out);
+enum sim_kind {
+    SIM_UNKNOWN, /* ordinary host memory, or an address that was freed */
+    SIM_PINNED,
+    SIM_PLAIN,
+    SIM_MANAGED,
+    SIM_POOL,
+    SIM_IMPORTED,
+    SIM_RANGE, /* reserved, with nothing mapped at the address */
+    SIM_CHUNK
+};
+
+typedef struct sim_chunk sim_chunk;
+
+typedef struct sim_pointer {
+    enum sim_kind kind;
+    int gpu;
+    bool on_host;
+    uintptr_t base, range_base; /* for a chunk, its mapping and its reservation */
+    size_t size, range_size;
+    uint64_t id, range_id;
+    unsigned exportable_as;
+} sim_pointer;
+
+sim_pointer sim_describe(uintptr_t address);
+int sim_allocate(int gpu, enum sim_kind kind, size_t bytes, uintptr_t *out);
+bool sim_take_memory(int gpu, size_t bytes);
+void sim_return_memory(int gpu, size_t bytes);
+uint64_t sim_new_id(void);
+/* Makes addresses fault again. */
+void sim_forbid(uintptr_t address, size_t bytes);
+int sim_reserve(size_t size, size_t alignment, uintptr_t *out);
+int sim_unreserve(uintptr_t address, size_t size);
 int sim_free(uintptr_t address);
 int sim_memory_info(int gpu, size_t *available, size_t *total);
 int sim_export(uintptr_t address, void *out);
 int sim_import(int gpu, const void *opaque, bool counts_opens, uintptr_t *out);
 int sim_close(uintptr_t address);
-int sim_allocate_pinned(size_t bytes, void **out);
-int sim_free_pinned(void *memory);
 bool sim_is_device_address(uintptr_t address);
 /* Where the simulation reaches a range of any memory, after checking that the GPU may. */
 void *sim_reach(int gpu, uintptr_t address, size_t bytes);
 uintptr_t sim_alias(uintptr_t address);
+
+/* pinned.c */
+int sim_allocate_pinned(size_t bytes, void **out);
+int sim_free_pinned(void *memory);
+sim_pointer sim_describe_pinned(uintptr_t address);
+
+/* virtual.c. Both vendors use these numbers, and from ROCm 6 these layouts. */
+enum {
+    SIM_HANDLE_DESCRIPTOR = 1,
+    SIM_HANDLE_FABRIC = 8,
+    SIM_ON_DEVICE = 1,
+    SIM_ON_NUMA_NODE = 3,
+    SIM_READ_WRITE = 3
+};
+
+typedef struct sim_location {
+    int type, id;
+} sim_location;
+
+typedef struct sim_properties {
+    int type;
+    unsigned handle_types;
+    sim_location location;
+} sim_properties;
+
+typedef struct sim_access {
+    sim_location location;
+    int flags;
+} sim_access;
+
+int sim_granularity(size_t *granule, const void *properties);
+int sim_chunk_create(size_t size, const void *properties, sim_chunk **out);
+int sim_chunk_retain(uintptr_t address, sim_chunk **out);
+int sim_chunk_release(sim_chunk *chunk);
+int sim_chunk_properties(void *properties, const sim_chunk *chunk);
+int sim_chunk_export(void *out, const sim_chunk *chunk, unsigned type);
+int sim_chunk_import_descriptor(int fd, sim_chunk **out);
+int sim_chunk_import_fabric(const void *handle, sim_chunk **out);
+int sim_map(uintptr_t address, size_t size, sim_chunk *chunk);
+int sim_unmap(uintptr_t address, size_t size);
+int sim_set_access(uintptr_t address, size_t size, const void *grants, size_t count);
+int sim_get_access(unsigned long long *flags, const void *location, uintptr_t address);
+/* For memory.c, about addresses inside a reserved range. */
+void sim_describe_chunk(uintptr_t address, sim_pointer *range);
+void sim_check_chunks(int gpu, uintptr_t address, size_t bytes);
+bool sim_has_mappings(uintptr_t address, size_t size);
 
 /* stream.c. A NULL stream is the GPU's default stream. */
 typedef struct sim_stream sim_stream;

@@ -1,11 +1,13 @@
 /* What a test can ask of a stand-in driver, through dlsym. The stand-ins also read:
  *
- *   STANDIN_GPUS         how many GPUs there are (4)
- *   STANDIN_LINKS        full, no-atomics or none
- *   STANDIN_CUDA_VERSION what cuDriverGetVersion gives (that of the headers)
- *   STANDIN_HIP_VERSION  the major version of the HIP runtime (7)
- *   STANDIN_FINE_GRAIN   0 for AMD GPUs without fine-grained memory
- *   STANDIN_AMD_ARCH     the architecture of those GPUs (gfx90a)
+ *   STANDIN_GPUS            how many GPUs there are (4)
+ *   STANDIN_LINKS           full, no-atomics or none
+ *   STANDIN_CUDA_VERSION    what cuDriverGetVersion gives (that of the headers)
+ *   STANDIN_HIP_VERSION     the version of the HIP runtime (7.15); a lone 5, 6 or 7 means x.2
+ *   STANDIN_FINE_GRAIN      0 for AMD GPUs without fine-grained memory
+ *   STANDIN_AMD_ARCH        the architecture of those GPUs (gfx90a)
+ *   STANDIN_FABRIC          1 for a machine that has fabric handles
+ *   STANDIN_REUSE_ADDRESSES 1 to give a new allocation the address that was freed last
  *
  * and the vendors' variables that hide GPUs. */
 #ifndef TESTS_STANDIN_H
@@ -15,7 +17,8 @@
  * Returns how many calls were left of the previous countdown. */
 __attribute__((visibility("default"))) int standin_fail_call(int n);
 
-/* The process's allocations, imports, streams, events, modules, graphs and context references. */
+/* The process's allocations, imports, ranges, chunks, mappings, streams, events, modules, graphs
+ * and context references. */
 __attribute__((visibility("default"))) int standin_live_objects(void);
 
 #endif
