@@ -11,6 +11,8 @@ endforeach
 test_programs = [
   executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),
+  executable('sharing-cases', 'agents/vendor.c', 'sharing/main.c', 'sharing/memory.c',
+             'sharing/mover.c', dependencies: internals_dep),
 ]
 
 if not criterion.found()
@@ -22,6 +24,7 @@ suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/half.c', 'unit/install.c', 'unit/placement.c',
   'unit/programs.c', 'unit/race_check.c',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
+  'unit/sharing.c',
   ucx.found() ? files('unit/network.c') : [],
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),

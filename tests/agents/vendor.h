@@ -1,0 +1,22 @@
+/* GPU memory as a user's program gets it, from the runtime that the library uses: a real one or a
+ * stand-in. `backend` is "cuda" or "hip"; any other has no GPUs. */
+#ifndef TESTS_AGENTS_VENDOR_H
+#define TESTS_AGENTS_VENDOR_H
+
+#include <stddef.h>
+
+typedef enum {
+    VENDOR_PLAIN,
+    VENDOR_CHUNKS,     /* virtual memory: three or more exportable chunks of 2 MiB or more */
+    VENDOR_UNSHAREABLE /* managed */
+} vendor_kind;
+
+/* NULL if this backend cannot. The memory is not zeroed. */
+void *vendor_allocate(const char *backend, int gpu, vendor_kind kind, size_t bytes);
+
+/* NULL is accepted. */
+void vendor_free(const char *backend, void *memory);
+
+int vendor_gpu_count(const char *backend);
+
+#endif

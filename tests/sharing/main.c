@@ -1,0 +1,136 @@
+#include "sharing.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+#define SKIPPED 77
+#define PATIENCE 120
+
+const char *backend_name;
+const iris_backend *backend;
+
+static iris_driver *drivers[16];
+static size_t driver_count;
+
+void fail(const char *file, int line, const char *what)
+{
+    fprintf(stderr, "%s:%d: failed: %s\nlast error: %s\n", file, line, what, iris_error_text());
+    exit(1);
+}
+
+void skip(const char *why)
+{
+    puts(why);
+    exit(SKIPPED);
+}
+
+bool is_cuda(void)
+{
+    return strcmp(backend_name, "cuda") == 0;
+}
+
+iris_driver *driver_on(int gpu)
+{
+    iris_driver *driver;
+    if (iris_driver_load(is_cuda() ? IRIS_BACKEND_CUDA : IRIS_BACKEND_HIP, NULL, &driver) !=
+        IRIS_OK)
+        skip(iris_error_text());
+    CHECK(driver_count < sizeof drivers / sizeof(iris_driver *));
+    drivers[driver_count++] = driver;
+    backend = driver->backend;
+    driver->patience = (iris_patience){PATIENCE, true};
+    if (gpu >= 0)
+        OK(backend->open(driver, &(iris_placement){.device = gpu, .device_sharers = 1}));
+    return driver;
+}
+
+char *allocate(int gpu, vendor_kind kind, size_t bytes)
+{
+    char *memory = vendor_allocate(backend_name, gpu, kind, bytes);
+    if (!memory && kind == VENDOR_CHUNKS && !is_cuda())
+        skip("this HIP runtime cannot share a program's virtual memory");
+    CHECK(memory);
+    return memory;
+}
+
+void find_call(const char *cuda_name, const char *hip_name, void *function)
+{
+    void *library = dlopen(is_cuda() ? "libcuda.so.1" : "libamdhip64.so.7", RTLD_NOW);
+    void *found = library ? dlsym(library, is_cuda() ? cuda_name : hip_name) : NULL;
+    CHECK(found);
+    memcpy(function, &found, sizeof found);
+}
+
+int live_objects(void)
+{
+    int (*count)(void);
+    find_call("standin_live_objects", "standin_live_objects", &count);
+    return count();
+}
+
+int fail_call(int n)
+{
+    int (*countdown)(int);
+    find_call("standin_fail_call", "standin_fail_call", &countdown);
+    return countdown(n);
+}
+
+unsigned char *pattern(size_t bytes, unsigned seed)
+{
+    uint64_t *words = malloc(bytes + 8);
+    CHECK(words);
+    for (size_t i = 0; i <= bytes / 8; i++) {
+        const uint64_t mixed = (i + ((uint64_t)seed << 40)) * 0x9e3779b97f4a7c15;
+        words[i] = mixed ^ mixed >> 29;
+    }
+    return (unsigned char *)words;
+}
+
+void write_pattern(iris_driver *driver, void *to, size_t bytes, unsigned seed)
+{
+    unsigned char *data = pattern(bytes, seed);
+    OK(backend->copy(driver, to, data, bytes, NULL));
+    free(data);
+}
+
+bool holds(iris_driver *driver, const void *memory, const unsigned char *expected, size_t bytes)
+{
+    unsigned char *found = malloc(bytes);
+    CHECK(found);
+    OK(backend->copy(driver, found, memory, bytes, NULL));
+    const bool same = memcmp(found, expected, bytes) == 0;
+    free(found);
+    return same;
+}
+
+bool holds_pattern(iris_driver *driver, const void *memory, size_t bytes, unsigned seed)
+{
+    unsigned char *expected = pattern(bytes, seed);
+    const bool same = holds(driver, memory, expected, bytes);
+    free(expected);
+    return same;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } tests[] = {
+#define ANYWHERE(name) {#name, name},
+#define STAND_IN_ONLY ANYWHERE
+#include "list.h"
+        ANYWHERE(import_and_answer)};
+    for (size_t i = 0; argc == 3 && i < sizeof tests / sizeof *tests; i++) {
+        if (strcmp(argv[2], tests[i].name) != 0)
+            continue;
+        backend_name = argv[1];
+        driver_on(-1);
+        tests[i].run();
+        while (driver_count)
+            iris_driver_release(drivers[--driver_count]);
+        return 0;
+    }
+    fputs("usage: sharing-cases cuda|hip NAME, with a name from tests/sharing/list.h\n", stderr);
+    return 2;
+}
