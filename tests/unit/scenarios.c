@@ -1,20 +1,9 @@
 /* One test for each multi-rank scenario on each backend and each stand-in driver. */
 #include "shell.h"
 
-#include <stdio.h>
-
-#define SKIPPED 77
-
 static void run_scenario(const char *environment, const char *flags, const char *name)
 {
-    const outcome ran = shell("%s $BUILD/tests/scenarios %s %s", environment, flags, name);
-    if (ran.code == SKIPPED) {
-        char why[400];
-        snprintf(why, sizeof why, "%.*s", (int)strcspn(ran.output, "\n"), ran.output);
-        remove_folder();
-        cr_skip_test("%s", why);
-    }
-    cr_assert(ran.code == 0, "%s", ran.output);
+    conclude(shell("%s $BUILD/tests/scenarios %s %s", environment, flags, name));
 }
 
 #define BACKEND_TEST(suite, environment, flags, name) \

@@ -1,20 +1,9 @@
 /* One test for each case of tests/sharing on each GPU backend and each stand-in driver. */
 #include "shell.h"
 
-#include <stdio.h>
-
-#define SKIPPED 77
-
 static void run_case(const char *environment, const char *backend, const char *name)
 {
-    const outcome ran = shell("%s $BUILD/tests/sharing-cases %s %s", environment, backend, name);
-    if (ran.code == SKIPPED) {
-        char why[400];
-        snprintf(why, sizeof why, "%.*s", (int)strcspn(ran.output, "\n"), ran.output);
-        remove_folder();
-        cr_skip_test("%s", why);
-    }
-    cr_assert(ran.code == 0, "%s", ran.output);
+    conclude(shell("%s $BUILD/tests/sharing-cases %s %s", environment, backend, name));
 }
 
 #define CASE(suite, environment, backend, name) \

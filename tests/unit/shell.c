@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SKIPPED 77
+
 static char folder[] = "/tmp/iris-test-XXXXXX";
 static bool has_folder;
 
@@ -40,6 +42,17 @@ outcome shell(const char *format, ...)
         continue;
     const int how = pclose(pipe);
     return (outcome){WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how), output};
+}
+
+void conclude(outcome ran)
+{
+    if (ran.code == SKIPPED) {
+        char why[400];
+        snprintf(why, sizeof why, "%.*s", (int)strcspn(ran.output, "\n"), ran.output);
+        remove_folder();
+        cr_skip_test("%s", why);
+    }
+    cr_assert(ran.code == 0, "%s", ran.output);
 }
 
 void need(const char *what, const char *command)

@@ -32,6 +32,9 @@ outcome shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
                   ran.output);                                                             \
     } while (0)
 
+/* Passes, fails or, after status 77, skips the test with the program's first line. */
+void conclude(outcome ran);
+
 /* Skips the test unless the command succeeds; in CI, where everything is installed, fails it. */
 void need(const char *what, const char *command);
 
