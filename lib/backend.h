@@ -74,7 +74,7 @@ typedef struct iris_allocation {
     size_t size; /* 0: ordinary or pinned host memory */
     uint64_t id; /* differs from that of any earlier allocation at this address */
     int device;  /* a GPU that reaches it, its own if it has one; -1: only the CPU copies it */
-    bool in_host_memory;
+    bool in_host_memory; /* yet the CPU may lack access, unless allocate_virtual() made it */
     enum iris_sharing sharing;
     const char *obstacle; /* why GPU memory cannot be shared, with the cure */
 } iris_allocation;

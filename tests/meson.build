@@ -12,7 +12,7 @@ test_programs = [
   executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),
   executable('sharing-cases', 'agents/vendor.c', 'sharing/main.c', 'sharing/memory.c',
-             'sharing/mover.c', dependencies: internals_dep),
+             'sharing/misuse.c', 'sharing/mover.c', dependencies: internals_dep),
 ]
 
 if not criterion.found()

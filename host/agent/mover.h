@@ -25,7 +25,8 @@ iris_status iris_mover_create(iris_driver *driver, iris_mover **out);
 void iris_mover_destroy(iris_mover *mover);
 
 /* Notes a piece for the next batch, and touches neither end. Returns false if the batch is full;
- * an empty one takes any piece. No batch may be running. */
+ * an empty one takes any piece. An end on a GPU lies within one allocation or one reserved range,
+ * and pieces land in any order. No batch may be running. */
 bool iris_mover_add(iris_mover *mover, void *to, const void *from, size_t bytes,
                     enum iris_host_end host_end);
 

@@ -67,6 +67,7 @@ static iris_status vendor_locate(gpu_driver *gpu, const void *pointer, iris_allo
                              .device = facts.device};
     if (facts.managed) {
         out->obstacle = MANAGED_OBSTACLE;
+        out->device = facts.device < 0 ? 0 : facts.device; /* any GPU reaches it */
     } else if (facts.type == CU_MEMORYTYPE_DEVICE && facts.context && facts.ipc_capable) {
         out->sharing = IRIS_SHARING_IPC;
     } else if (!facts.pool && !gpu->missing_virtual_call &&

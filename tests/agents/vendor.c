@@ -69,6 +69,7 @@ static any_call find(const runtime *vendor, const char *cuda_name, const char *h
 #define WORKS(cuda_name, hip_name, parameters, ...) \
     (((int(*) parameters)find(vendor, cuda_name, hip_name))(__VA_ARGS__) == 0)
 #define BOTH_WORK(name, parameters, ...) WORKS("cu" name, "hip" name, parameters, __VA_ARGS__)
+#define ONE_WORKS(name, parameters, ...) WORKS(name, name, parameters, __VA_ARGS__)
 
 /* In the order in which the library looks. */
 static void *open_hip(void)
@@ -100,7 +101,7 @@ static runtime *runtime_of(const char *backend)
 static int count_gpus(const runtime *vendor)
 {
     int count = 0;
-    if (!vendor || (vendor->cuda && !WORKS("cuInit", NULL, (unsigned), 0)) ||
+    if (!vendor || (vendor->cuda && !ONE_WORKS("cuInit", (unsigned), 0)) ||
         !WORKS("cuDeviceGetCount", "hipGetDeviceCount", (int *), &count))
         return 0;
     return count < MOST_GPUS ? count : MOST_GPUS;
@@ -110,21 +111,20 @@ static bool enter(runtime *vendor, int gpu, int *before)
 {
     int device;
     if (!vendor->cuda)
-        return WORKS(NULL, "hipGetDevice", (int *), before) &&
-               WORKS(NULL, "hipSetDevice", (int), gpu);
-    return (vendor->contexts[gpu] || (WORKS("cuDeviceGet", NULL, (int *, int), &device, gpu) &&
-                                      WORKS("cuDevicePrimaryCtxRetain", NULL, (void **, int),
-                                            &vendor->contexts[gpu], device))) &&
-           WORKS("cuCtxPushCurrent_v2", NULL, (void *), vendor->contexts[gpu]);
+        return ONE_WORKS("hipGetDevice", (int *), before) && ONE_WORKS("hipSetDevice", (int), gpu);
+    return (vendor->contexts[gpu] || (ONE_WORKS("cuDeviceGet", (int *, int), &device, gpu) &&
+                                      ONE_WORKS("cuDevicePrimaryCtxRetain", (void **, int),
+                                                &vendor->contexts[gpu], device))) &&
+           ONE_WORKS("cuCtxPushCurrent_v2", (void *), vendor->contexts[gpu]);
 }
 
 static void leave(const runtime *vendor, int before)
 {
     void *context;
     if (vendor->cuda)
-        (void)WORKS("cuCtxPopCurrent_v2", NULL, (void **), &context);
+        (void)ONE_WORKS("cuCtxPopCurrent_v2", (void **), &context);
     else
-        (void)WORKS(NULL, "hipSetDevice", (int), before);
+        (void)ONE_WORKS("hipSetDevice", (int), before);
 }
 
 static void release(const runtime *vendor, const allocation *made)
@@ -157,7 +157,7 @@ static bool map_next_chunk(const runtime *vendor, allocation *made)
 static bool allocate_chunks(const runtime *vendor, size_t bytes, allocation *made)
 {
     int version = 0;
-    if (!vendor->cuda && (!WORKS(NULL, "hipRuntimeGetVersion", (int *), &version) ||
+    if (!vendor->cuda && (!ONE_WORKS("hipRuntimeGetVersion", (int *), &version) ||
                           version < FIRST_HIP_THAT_SHARES_CHUNKS))
         return false;
     made->chunk_size = (bytes / (MOST_CHUNKS * CHUNK_GRANULE) + 1) * CHUNK_GRANULE;

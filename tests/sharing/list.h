@@ -17,8 +17,11 @@ STAND_IN_ONLY(failing_calls_leak_no_virtual_memory)
 
 ANYWHERE(a_kv_cache_moves_in_one_launch)
 ANYWHERE(pieces_of_every_size_and_alignment_arrive)
+ANYWHERE(over_a_gibibyte_moves_in_one_launch)
 ANYWHERE(few_large_pieces_use_copy_calls)
 ANYWHERE(host_ends_arrive_in_both_directions)
 ANYWHERE(a_full_batch_refuses_and_a_cleared_one_moves_nothing)
 STAND_IN_ONLY(pinned_memory_is_taken_only_when_needed)
 STAND_IN_ONLY(a_failed_batch_ends_and_the_mover_goes_on)
+
+STAND_IN_ONLY(the_stand_in_aborts_on_misuse)

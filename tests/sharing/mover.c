@@ -101,6 +101,16 @@ void pieces_of_every_size_and_alignment_arrive(void)
     tear_down(&b);
 }
 
+/* Tiles grow at this size. Pieces that share a target have the same source. */
+void over_a_gibibyte_moves_in_one_launch(void)
+{
+    const bench b = set_up(12 * MIB);
+    for (size_t i = 0; i < 350; i++)
+        add(&b, i % 4 * 3 * MIB, (3 - i % 4) * 3 * MIB, 3 * MIB - 16, IRIS_NO_HOST_END);
+    CHECK(move_and_compare(&b) == 1);
+    tear_down(&b);
+}
+
 void few_large_pieces_use_copy_calls(void)
 {
     const bench b = set_up(16 * MIB);

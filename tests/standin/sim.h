@@ -129,17 +129,17 @@ typedef struct sim_access {
 } sim_access;
 
 int sim_granularity(size_t *granule, const void *properties);
-int sim_chunk_create(size_t size, const void *properties, sim_chunk **out);
+int sim_chunk_create(size_t size, const void *given, sim_chunk **out);
 int sim_chunk_retain(uintptr_t address, sim_chunk **out);
 int sim_chunk_release(sim_chunk *chunk);
-int sim_chunk_properties(void *properties, const sim_chunk *chunk);
+int sim_chunk_properties(void *out, const sim_chunk *chunk);
 int sim_chunk_export(void *out, const sim_chunk *chunk, unsigned type);
 int sim_chunk_import_descriptor(int fd, sim_chunk **out);
-int sim_chunk_import_fabric(const void *handle, sim_chunk **out);
+int sim_chunk_import_fabric(const void *given, sim_chunk **out);
 int sim_map(uintptr_t address, size_t size, sim_chunk *chunk);
 int sim_unmap(uintptr_t address, size_t size);
 int sim_set_access(uintptr_t address, size_t size, const void *grants, size_t count);
-int sim_get_access(unsigned long long *flags, const void *location, uintptr_t address);
+int sim_get_access(unsigned long long *flags, const void *given, uintptr_t address);
 /* For memory.c, about addresses inside a reserved range. */
 void sim_describe_chunk(uintptr_t address, sim_pointer *range);
 void sim_check_chunks(int gpu, uintptr_t address, size_t bytes);
