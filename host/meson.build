@@ -4,7 +4,7 @@ library_sources += files(
   'signal.c', 'status.c', 'stream.c',
 )
 library_sources += custom_target(input: 'kernels/kernels.c', kwargs: embed_kernels)
-library_sources += files('agent/mover.c')
+subdir('agent')
 library_sources += custom_target(input: 'kernels/gather.c', kwargs: embed_kernels)
 library_dependencies = [threads, dl, ucx_headers, hwloc]
 

@@ -6,20 +6,19 @@
 
 #define LARGEST_OPTIONS 4096
 
-/* Reads as much as the program declared, which may be less or more than this release knows. */
-static iris_status copy_options(const iris_options *options, iris_options *out)
+iris_status iris_options_copy(const void *options, const char *initialiser, void *out, size_t room)
 {
-    if (options->size < sizeof options->size || options->size > LARGEST_OPTIONS ||
-        options->size % sizeof(int))
-        return iris_fail(IRIS_ERR_ARGUMENT, "options.size is %zu; start from IRIS_OPTIONS_INIT",
-                         options->size);
-    for (size_t i = sizeof *out; i < options->size; i++)
+    const size_t size = *(const size_t *)options;
+    if (size < sizeof size || size > LARGEST_OPTIONS || size % sizeof(int))
+        return iris_fail(IRIS_ERR_ARGUMENT, "options.size is %zu; start from %s", size,
+                         initialiser);
+    for (size_t i = room; i < size; i++)
         if (((const char *)options)[i])
             return iris_fail(IRIS_ERR_UNSUPPORTED,
                              "the option at byte %zu is newer than Iris " IRIS_VERSION
                              "; upgrade the library",
                              i);
-    memcpy(out, options, options->size < sizeof *out ? options->size : sizeof *out);
+    memcpy(out, options, size < room ? size : room);
     return IRIS_OK;
 }
 
@@ -36,7 +35,8 @@ iris_status iris_options_resolve(const iris_options *options, iris_settings *out
     iris_options given = {0};
     iris_first_error first = {0};
     if (options)
-        iris_error_keep(&first, copy_options(options, &given));
+        iris_error_keep(&first,
+                        iris_options_copy(options, "IRIS_OPTIONS_INIT", &given, sizeof given));
     const iris_status timeout_status = check_timeout(given.timeout);
     iris_error_keep(&first, timeout_status);
 

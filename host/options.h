@@ -6,6 +6,10 @@
 
 #include <iris/iris.h>
 
+/* Reads as much of an option struct as the program declared, which may be less or more than the
+ * `room` that this release knows. */
+iris_status iris_options_copy(const void *options, const char *initialiser, void *out, size_t room);
+
 /* Options beat variables, which beat defaults. `out` is usable even after a failure. */
 iris_status iris_options_resolve(const iris_options *options, iris_settings *out);
 

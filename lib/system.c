@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -135,6 +136,17 @@ uint64_t iris_available_memory_under(const char *root)
 uint64_t iris_available_memory(void)
 {
     return iris_available_memory_under("");
+}
+
+void *iris_allocate_large(size_t bytes)
+{
+    const uint64_t huge_page = (uint64_t)2 << 20;
+    char *block = malloc(bytes);
+    if (block && bytes >= 4 * huge_page) {
+        const size_t lead = iris_round_up((uintptr_t)block, huge_page) - (uintptr_t)block;
+        madvise(block + lead, (bytes - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+    }
+    return block;
 }
 
 int iris_cpu_quota(void)

@@ -36,6 +36,9 @@ uint64_t iris_cpu_cache_size(void);
 /* "NVIDIA" or "AMD" if the kernel shows a GPU of theirs that can compute, else NULL. */
 const char *iris_gpu_vendor_present(void);
 
+/* As malloc(). A large block is filled faster, since it asks for huge pages. */
+void *iris_allocate_large(size_t bytes);
+
 static inline uint64_t iris_round_up(uint64_t value, uint64_t multiple)
 {
     return (value + multiple - 1) / multiple * multiple;

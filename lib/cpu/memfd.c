@@ -1,9 +1,12 @@
 #include "lib/cpu/memfd.h"
 
+#include "lib/intervals.h"
 #include "lib/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -16,6 +19,52 @@
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
+
+/* The kernel cannot be asked quickly which descriptor is behind an address, so the process keeps a
+ * list of its segments. */
+typedef struct listed_segment {
+    iris_interval span;
+    uint64_t id;
+    int fd;
+} listed_segment;
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static iris_interval *listed;
+static uint64_t last_id;
+
+static iris_status list_segment(const char *base, size_t size, int fd)
+{
+    listed_segment *entry = malloc(sizeof *entry);
+    if (!entry)
+        return iris_fail_no_memory();
+    pthread_mutex_lock(&list_lock);
+    *entry = (listed_segment){{(uintptr_t)base, (uintptr_t)base + size}, ++last_id, fd};
+    iris_intervals_insert(&listed, &entry->span);
+    pthread_mutex_unlock(&list_lock);
+    return IRIS_OK;
+}
+
+static listed_segment *find_listed(const void *address, size_t bytes)
+{
+    return (listed_segment *)iris_intervals_find(listed, (uintptr_t)address,
+                                                 (uintptr_t)address + bytes, NULL, NULL);
+}
+
+int iris_memfd_locate(const void *address, size_t bytes, iris_allocation *out)
+{
+    pthread_mutex_lock(&list_lock);
+    const listed_segment *entry = find_listed(address, bytes);
+    const int fd = entry ? entry->fd : -1;
+    if (entry)
+        *out = (iris_allocation){.base = (char *)(uintptr_t)entry->span.start,
+                                 .size = entry->span.end - entry->span.start,
+                                 .id = entry->id,
+                                 .device = -1,
+                                 .in_host_memory = true,
+                                 .sharing = IRIS_SHARING_MEMFD};
+    pthread_mutex_unlock(&list_lock);
+    return fd;
+}
 
 static size_t whole_pages(size_t bytes)
 {
@@ -76,6 +125,8 @@ iris_status iris_memfd_allocate(iris_driver *driver, size_t bytes, iris_segment 
         status = iris_fail_errno(errno, "sizing shared memory");
     else
         status = map(fd, size, &base);
+    if (status == IRIS_OK && (status = list_segment(base, size, fd)) != IRIS_OK)
+        munmap(base, size);
     if (status != IRIS_OK) {
         close(fd);
         return status;
@@ -87,6 +138,11 @@ iris_status iris_memfd_allocate(iris_driver *driver, size_t bytes, iris_segment 
 void iris_memfd_release(iris_driver *driver, iris_segment *segment)
 {
     (void)driver;
+    pthread_mutex_lock(&list_lock);
+    listed_segment *entry = find_listed(segment->base, segment->size);
+    iris_intervals_remove(&listed, &entry->span);
+    pthread_mutex_unlock(&list_lock);
+    free(entry);
     munmap(segment->base, segment->size);
     close(segment->fd);
 }
@@ -128,7 +184,7 @@ static iris_status commit(iris_segment *segment, size_t wanted_end)
         if (fallocate(segment->fd, 0, (off_t)at, (off_t)step) == 0) {
             at += step;
         } else if (errno != EINTR) {
-            iris_error_set_errno(errno, "backing the heap with memory");
+            iris_error_set_errno(errno, "backing shared memory with pages");
             fallocate(segment->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                       (off_t)segment->committed, (off_t)(end - segment->committed));
             return IRIS_ERR_MEMORY;

@@ -18,4 +18,8 @@ iris_status iris_memfd_export(iris_driver *driver, const iris_segment *segment, 
 iris_status iris_memfd_import(iris_driver *driver, const iris_handle *handle, char **base);
 void iris_memfd_close_import(iris_driver *driver, char *base, size_t size);
 
+/* The segment that holds a range, whichever context or agent of this process allocated it. Returns
+ * its descriptor, which stays the segment's, or -1 if there is none. */
+int iris_memfd_locate(const void *address, size_t bytes, iris_allocation *out);
+
 #endif

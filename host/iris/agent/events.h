@@ -41,6 +41,6 @@ IRIS_API iris_status iris_agent_next_event(iris_agent *agent, double timeout,
 
 /* A descriptor for poll() that is readable while there are events. The agent owns it: do not read
  * or close it. It is -1 for NULL. */
-IRIS_API int iris_agent_event_fd(const iris_agent *agent);
+IRIS_API int iris_agent_event_fd(iris_agent *agent);
 
 #endif

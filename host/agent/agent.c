@@ -1,0 +1,215 @@
+/* An agent's life. */
+#include "host/agent/peer.h"
+#include "host/options.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define ASSUMED_CACHE ((uint64_t)16 << 20)
+
+void iris_agent_log(const iris_agent *agent, enum iris_log_level level, const char *format, ...)
+{
+    char message[IRIS_ERROR_BYTES];
+    if ((int)level > agent->logger.level)
+        return;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    iris_log(&agent->logger, level, "agent '%s': %s", agent->card.name, message);
+}
+
+iris_status iris_agent_report(const iris_agent *agent, const char *call, iris_status status)
+{
+    if (status == IRIS_OK || status == IRIS_PENDING)
+        return status;
+    iris_error_prefix("%s: ", call);
+    if (agent) {
+        iris_agent_log(agent, IRIS_LOG_INFO, "%s", iris_error_text());
+        iris_error_prefix("agent '%s': ", agent->card.name);
+    }
+    return status;
+}
+
+iris_status iris_check_name(const char *name)
+{
+    IRIS_NEED(name);
+    if (name[0] && strnlen(name, IRIS_NAME_BYTES) < IRIS_NAME_BYTES)
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_ARGUMENT, "the name '%.40s%s' must have 1 to %d bytes", name,
+                     name[0] ? "..." : "", IRIS_NAME_BYTES - 1);
+}
+
+iris_status iris_deadline_after(double timeout, double *deadline)
+{
+    if (timeout != IRIS_NO_TIMEOUT && !(timeout >= 0))
+        return iris_fail(IRIS_ERR_ARGUMENT, "timeout is %g; expected seconds, or IRIS_NO_TIMEOUT",
+                         timeout);
+    *deadline = iris_now() + (timeout == IRIS_NO_TIMEOUT || timeout > 1e9 ? 1e9 : timeout);
+    return IRIS_OK;
+}
+
+double iris_agent_deadline(const iris_agent *agent, double from)
+{
+    return from + (agent->settings.timeout != 0 ? agent->settings.timeout : 1e9);
+}
+
+iris_agent *iris_agent_ref(iris_agent *agent)
+{
+    atomic_fetch_add(&agent->references, 1);
+    return agent;
+}
+
+void iris_agent_unref(iris_agent *agent)
+{
+    if (atomic_fetch_sub(&agent->references, 1) != 1)
+        return;
+    pthread_mutex_destroy(&agent->lock);
+    pthread_mutex_destroy(&agent->peering);
+    pthread_rwlock_destroy(&agent->tables);
+    free(agent);
+}
+
+static iris_status read_options(const iris_agent_options *options, iris_agent_options *given,
+                                iris_settings *settings)
+{
+    if (options)
+        IRIS_TRY(iris_options_copy(options, "IRIS_AGENT_OPTIONS_INIT", given, sizeof *given));
+    iris_options shared = IRIS_OPTIONS_INIT;
+    shared.timeout = given->timeout;
+    shared.backend = given->backend;
+    shared.log = given->log;
+    shared.gpu = given->gpu;
+    return iris_options_resolve(&shared, settings);
+}
+
+static iris_status fill_in_card(iris_agent *agent)
+{
+    iris_card *card = &agent->card;
+    card->protocol = IRIS_PROTOCOL;
+    snprintf(card->backend, sizeof card->backend, "%s", agent->gpus.loaded->backend->name);
+    if (getrandom(card->incarnation, sizeof card->incarnation, 0) != sizeof card->incarnation)
+        return iris_fail_errno(errno, "getrandom");
+    return iris_identify(&card->identity);
+}
+
+static iris_status start(iris_agent *agent, const iris_agent_options *options)
+{
+    const uint64_t cache = iris_cpu_cache_size();
+    agent->streaming_from = (cache ? cache : ASSUMED_CACHE) / 2;
+    iris_settings_warn_unknown(&agent->logger);
+    IRIS_TRY(iris_inbox_start(&agent->inbox));
+    IRIS_TRY(iris_gpus_start(&agent->gpus, &agent->settings, &agent->logger));
+    IRIS_TRY(fill_in_card(agent));
+    IRIS_TRY(iris_memory_start(agent));
+    if ((agent->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (agent->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return iris_fail_errno(errno, "creating a descriptor to wait on");
+    IRIS_TRY(iris_door_open(agent, options->listen_address, options->listen_port));
+    return iris_progress_start(agent);
+}
+
+/* Frees an agent in any state of starting. */
+static void release(iris_agent *agent, bool peers_let_go)
+{
+    iris_progress_stop(agent);
+    iris_door_close(agent);
+    iris_peers_forget(agent);
+    iris_copier_end(&agent->copier);
+    iris_free_blocks(agent, peers_let_go);
+    iris_memory_end(agent);
+    iris_inbox_end(&agent->inbox);
+    if (agent->gpus.loaded)
+        iris_gpus_end(&agent->gpus);
+    if (agent->bell >= 0)
+        close(agent->bell);
+    if (agent->poller >= 0)
+        close(agent->poller);
+    iris_agent_unref(agent);
+}
+
+static iris_agent *new_agent(const char *name, const iris_settings *settings)
+{
+    iris_agent *agent = calloc(1, sizeof *agent);
+    if (!agent)
+        return NULL;
+    atomic_init(&agent->references, 1);
+    snprintf(agent->card.name, sizeof agent->card.name, "%s", name);
+    agent->settings = *settings;
+    agent->logger = (iris_logger){settings->log, -1};
+    agent->poller = agent->bell = -1;
+    agent->door = (iris_door){.unix_listener = -1, .tcp_listener = -1, .port = -1};
+    agent->copier.gpus = &agent->gpus;
+    pthread_mutex_init(&agent->lock, NULL);
+    pthread_mutex_init(&agent->peering, NULL);
+
+    /* Otherwise copies that overlap in time would keep a registration waiting for ever. */
+    pthread_rwlockattr_t writers_first;
+    pthread_rwlockattr_init(&writers_first);
+    pthread_rwlockattr_setkind_np(&writers_first, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(&agent->tables, &writers_first);
+    pthread_rwlockattr_destroy(&writers_first);
+    return agent;
+}
+
+static iris_status create(const char *name, const iris_agent_options *options, iris_agent **out)
+{
+    iris_agent_options given = {0};
+    iris_settings settings;
+    IRIS_TRY(iris_check_name(name));
+    IRIS_NEED(out);
+    IRIS_TRY(read_options(options, &given, &settings));
+    iris_agent *agent = new_agent(name, &settings);
+    if (!agent)
+        return iris_fail_no_memory();
+    const iris_status status = start(agent, &given);
+    if (status == IRIS_OK)
+        *out = agent;
+    else
+        release(agent, true);
+    return status;
+}
+
+iris_status iris_agent_create(const char *name, const iris_agent_options *options, iris_agent **out)
+{
+    return iris_agent_report(NULL, __func__, create(name, options, out));
+}
+
+iris_status iris_agent_destroy(iris_agent *agent)
+{
+    if (!agent)
+        return IRIS_OK;
+    iris_first_error outcome = {0};
+    iris_error_keep(&outcome, iris_agent_report(agent, __func__, iris_peers_leave(agent)));
+    iris_error_keep(
+        &outcome, iris_agent_report(agent, __func__, iris_deregister_within(agent, 0, UINT64_MAX)));
+    release(agent, outcome.status == IRIS_OK);
+    return iris_error_restore(&outcome);
+}
+
+const char *iris_agent_name(const iris_agent *agent)
+{
+    return agent ? agent->card.name : NULL;
+}
+
+const char *iris_agent_backend(const iris_agent *agent)
+{
+    return agent ? agent->card.backend : NULL;
+}
+
+int iris_agent_port(const iris_agent *agent)
+{
+    return agent ? agent->door.port : -1;
+}
+
+void iris_agent_release(void *result)
+{
+    free(result);
+}

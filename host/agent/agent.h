@@ -1,0 +1,168 @@
+/* The agent, and what its files share.
+ *
+ * An agent that adds a peer opens a channel to it, and is that channel's initiator. At the target
+ * it is a guest. Two agents that add each other have two channels.
+ *
+ * Locks, outermost first: peering, a peer's lock, tables, lock. */
+#ifndef IRIS_HOST_AGENT_AGENT_H
+#define IRIS_HOST_AGENT_AGENT_H
+
+#include "host/agent/channel.h"
+#include "host/agent/gpus.h"
+#include "host/agent/metadata.h"
+
+#include <math.h>
+#include <pthread.h>
+
+typedef struct iris_peer iris_peer;
+typedef struct iris_guest iris_guest;
+
+typedef struct iris_own_memory {
+    iris_regions regions;
+    iris_segment shown; /* the serials */
+    _Atomic uint64_t *serials;
+    uint64_t last_serial, last_backing;
+    uint32_t *vacant_slots;
+    uint32_t vacant_count, slot_count, slot_room;
+    void *backings, *blocks;       /* for tsearch() */
+    struct iris_retiree *retirees; /* deregistrations that timed out */
+} iris_own_memory;
+
+typedef struct iris_inbox {
+    struct iris_letter *first, **end;
+    atomic_size_t count;
+    size_t news_count; /* events other than notifications */
+    pthread_cond_t filled;
+    int fd;
+    bool fd_is_used, has_overflowed;
+} iris_inbox;
+
+typedef struct iris_door {
+    int unix_listener, tcp_listener, port;
+    atomic_bool has_callers;
+    struct iris_visit *visits; /* the newest first */
+} iris_door;
+
+struct iris_agent {
+    atomic_int references; /* the program's, and those of peers and lists */
+    iris_card card;
+    iris_settings settings;
+    iris_logger logger;
+    iris_gpus gpus;
+    uint64_t streaming_from; /* the bytes of a transfer that are written around the cache */
+
+    /* Copies hold it for reading, so whoever holds it for writing has waited for them. It guards
+     * this agent's memory, and the regions of every peer. */
+    pthread_rwlock_t tables;
+    iris_own_memory memory;
+
+    pthread_mutex_t peering; /* one addition or removal at a time */
+    bool closing;
+
+    pthread_mutex_t lock; /* guards the rest of this block, and the guests' loans */
+    void *peers_by_name;
+    _Atomic(iris_peer *) peers; /* those with a channel; only the thread unlinks them */
+    iris_guest *guests;         /* only the thread changes the list */
+    iris_inbox inbox;
+
+    /* The agent's thread. */
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool stopping, bell_has_rung;
+    int poller, bell;
+    _Atomic double wakes_by; /* 0 while it is awake */
+    iris_door door;
+    iris_copier copier; /* for guests */
+};
+
+/* One bounded go at the work of a peer, a guest or the door. */
+typedef struct iris_turn {
+    double now;
+    size_t budget;   /* bytes left to copy */
+    bool then_sleep; /* so the other end is to wake the agent's thread */
+    bool moved;
+    double due; /* when the next is needed, if no message comes first */
+} iris_turn;
+
+#define IRIS_TURN_BYTES ((size_t)1 << 20)
+
+static inline iris_turn iris_turn_at(double now, bool then_sleep)
+{
+    return (iris_turn){now, IRIS_TURN_BYTES, then_sleep, false, INFINITY};
+}
+
+static inline void iris_turn_spend(iris_turn *turn, size_t bytes)
+{
+    turn->budget -= bytes < turn->budget ? bytes : turn->budget;
+    turn->moved = true;
+}
+
+static inline void iris_turn_due(iris_turn *turn, double time)
+{
+    turn->due = time < turn->due ? time : turn->due;
+}
+
+/* agent.c */
+
+/* Each public call returns through this, which adds the agent and the call to a failure's text. */
+iris_status iris_agent_report(const iris_agent *agent, const char *call, iris_status status);
+void iris_agent_log(const iris_agent *agent, enum iris_log_level level, const char *format, ...)
+    IRIS_PRINTF(3);
+iris_status iris_check_name(const char *name);
+iris_status iris_deadline_after(double timeout, double *deadline);
+double iris_agent_deadline(const iris_agent *agent, double from);
+iris_agent *iris_agent_ref(iris_agent *agent);
+void iris_agent_unref(iris_agent *agent);
+
+/* progress.c */
+
+iris_status iris_progress_start(iris_agent *agent);
+void iris_progress_stop(iris_agent *agent);
+
+/* Has the agent's thread look at all its work by that time; 0 is at once. */
+void iris_attend(iris_agent *agent, double time);
+
+/* registration.c, allocation.c */
+
+iris_status iris_memory_start(iris_agent *agent);
+iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name);
+
+/* Deregisters every region that starts in a range, however often it was registered. */
+iris_status iris_deregister_within(iris_agent *agent, uint64_t start, uint64_t last);
+
+/* Blocks are left to the end of the process unless `peers_let_go`. */
+void iris_free_blocks(iris_agent *agent, bool peers_let_go);
+void iris_memory_end(iris_agent *agent);
+
+/* events.c */
+
+typedef struct iris_letter {
+    iris_agent_event event;
+    struct iris_letter *next;
+    iris_guest *sender; /* to be credited, or NULL */
+} iris_letter;
+
+iris_status iris_inbox_start(iris_inbox *inbox);
+void iris_inbox_end(iris_inbox *inbox);
+
+/* With room for the data, for free(); or NULL. */
+iris_letter *iris_letter_create(iris_agent_event_kind kind, const char *peer, size_t bytes);
+void iris_deliver(iris_agent *agent, iris_letter *letter);
+void iris_announce(iris_agent *agent, iris_agent_event_kind kind, const char *peer);
+void iris_announce_ending(iris_agent *agent, enum iris_ending ending, const char *peer);
+
+/* door.c */
+
+iris_status iris_door_open(iris_agent *agent, const char *address, int port);
+void iris_door_advance(iris_agent *agent, iris_turn *turn);
+
+/* Lets in whoever has connected so far. */
+void iris_door_catch_up(iris_agent *agent);
+void iris_door_close(iris_agent *agent);
+
+/* directory.c */
+
+iris_status iris_describe_agent(iris_agent *agent, const iris_descriptor *only, size_t count,
+                                iris_format format, void **data, size_t *bytes);
+
+#endif

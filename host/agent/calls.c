@@ -1,0 +1,147 @@
+/* Calling another agent's listener. These calls block the thread that makes them, and no other. */
+#include "host/agent/conversation.h"
+#include "host/agent/peer.h"
+#include "host/agent/sockets.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct call {
+    iris_agent *agent;
+    const char *address;
+    int port;
+    double deadline;
+    iris_conversation talk;
+} call;
+
+static iris_status hear(call *self, enum iris_frame_kind wanted, size_t most_bytes,
+                        iris_reader *body)
+{
+    uint32_t kind;
+    iris_status status;
+    while ((status = iris_conversation_hear(&self->talk, most_bytes, &kind, body)) == IRIS_PENDING)
+        IRIS_TRY(iris_socket_await(self->talk.socket, POLLIN, self->deadline));
+    IRIS_TRY(status);
+    return kind == wanted ? IRIS_OK : iris_fail(IRIS_ERR_MISMATCH, "its answer makes no sense");
+}
+
+static iris_status say(call *self, enum iris_frame_kind kind, iris_writer *body)
+{
+    iris_status status;
+    IRIS_TRY(iris_conversation_say(&self->talk, kind, body));
+    while ((status = iris_conversation_flush(&self->talk, -1)) == IRIS_PENDING)
+        IRIS_TRY(iris_socket_await(self->talk.socket, POLLOUT, self->deadline));
+    return status;
+}
+
+static void hang_up(call *self)
+{
+    if (self->talk.socket >= 0)
+        close(self->talk.socket);
+    iris_conversation_end(&self->talk);
+    self->talk = iris_conversation_on(-1);
+}
+
+static iris_status dial(call *self)
+{
+    iris_reader greeting;
+    iris_card card;
+    IRIS_TRY(iris_tcp_connect(self->address, self->port, self->deadline, &self->talk.socket));
+    IRIS_TRY(hear(self, IRIS_FRAME_GREETING, IRIS_SMALL_FRAME, &greeting));
+    iris_take_card(&greeting, &card);
+    if (greeting.failed)
+        return iris_fail(IRIS_ERR_MISMATCH, "its greeting is malformed");
+    if (!iris_same_host(&card.identity, &self->agent->card.identity))
+        return iris_fail(IRIS_ERR_UNSUPPORTED, "'%s' is on another host", card.name);
+    hang_up(self);
+    return iris_unix_connect(card.incarnation, &self->talk.socket);
+}
+
+/* Frees the body. The answer is valid until the call is hung up. */
+static iris_status ask(call *self, enum iris_frame_kind kind, iris_writer body, iris_reader *answer)
+{
+    char text[IRIS_ERROR_BYTES];
+    const iris_status dialled = dial(self);
+    if (dialled != IRIS_OK) {
+        free(body.data);
+        return dialled;
+    }
+    IRIS_TRY(say(self, kind, &body));
+    IRIS_TRY(hear(self, IRIS_FRAME_ANSWER, IRIS_LARGE_FRAME, answer));
+    const iris_status status = (iris_status)iris_take_number(answer, IRIS_PENDING - 1);
+    if (status != IRIS_OK)
+        iris_take_text(answer, text, sizeof text);
+    if (answer->failed)
+        return iris_fail(IRIS_ERR_MISMATCH, "its answer is malformed");
+    return status == IRIS_OK ? IRIS_OK : iris_fail(status, "it answered: %s", text);
+}
+
+static iris_status begin_call(iris_agent *agent, const char *address, int port, double timeout,
+                              call *out)
+{
+    IRIS_NEED(agent);
+    IRIS_NEED(address);
+    *out = (call){agent, address, port, .talk = iris_conversation_on(-1)};
+    return iris_deadline_after(timeout, &out->deadline);
+}
+
+static iris_status end_call(call *self, iris_status status)
+{
+    hang_up(self);
+    if (status != IRIS_OK)
+        iris_error_prefix("the listener at %.200s, port %d: ", self->address, self->port);
+    return status;
+}
+
+static iris_status fetch(iris_agent *agent, const char *address, int port, double timeout,
+                         char name[IRIS_NAME_BYTES])
+{
+    call self;
+    iris_reader answer;
+    IRIS_TRY(begin_call(agent, address, port, timeout, &self));
+    iris_status status = ask(&self, IRIS_FRAME_FETCH, (iris_writer){0}, &answer);
+    if (status == IRIS_OK)
+        status = iris_peer_add(agent, answer.data, answer.left, name);
+    return end_call(&self, status);
+}
+
+iris_status iris_agent_fetch_metadata(iris_agent *agent, const char *address, int port,
+                                      double timeout, char name[IRIS_NAME_BYTES])
+{
+    return iris_agent_report(agent, __func__, fetch(agent, address, port, timeout, name));
+}
+
+static iris_status send_metadata(iris_agent *agent, const iris_descriptor *only, size_t count,
+                                 const char *address, int port, double timeout)
+{
+    call self;
+    void *data;
+    size_t bytes;
+    IRIS_TRY(begin_call(agent, address, port, timeout, &self));
+    IRIS_TRY(iris_describe_agent(agent, only, count, IRIS_FORMAT_BINARY, &data, &bytes));
+    return end_call(
+        &self, ask(&self, IRIS_FRAME_SEND, (iris_writer){data, bytes, bytes}, &(iris_reader){0}));
+}
+
+iris_status iris_agent_send_metadata(iris_agent *agent, const iris_descriptor *only, size_t count,
+                                     const char *address, int port, double timeout)
+{
+    return iris_agent_report(agent, __func__,
+                             send_metadata(agent, only, count, address, port, timeout));
+}
+
+static iris_status invalidate(iris_agent *agent, const char *address, int port, double timeout)
+{
+    call self;
+    iris_writer card = {0};
+    IRIS_TRY(begin_call(agent, address, port, timeout, &self));
+    iris_put_card(&card, &agent->card);
+    return end_call(&self, ask(&self, IRIS_FRAME_INVALIDATE, card, &(iris_reader){0}));
+}
+
+iris_status iris_agent_invalidate_metadata(iris_agent *agent, const char *address, int port,
+                                           double timeout)
+{
+    return iris_agent_report(agent, __func__, invalidate(agent, address, port, timeout));
+}

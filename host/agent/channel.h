@@ -1,0 +1,79 @@
+/* One end of the connection from an initiator to a target: messages in order, both ways. No call
+ * blocks, and one thread uses an end at a time. */
+#ifndef IRIS_HOST_AGENT_CHANNEL_H
+#define IRIS_HOST_AGENT_CHANNEL_H
+
+#include "host/agent/protocol.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+enum iris_ending {
+    IRIS_STILL_OPEN,
+    IRIS_ENDED_DETACHED,
+    IRIS_ENDED_LEFT,
+    IRIS_ENDED_DIED
+};
+
+/* What the other end wakes this agent's thread for. */
+enum iris_alarm {
+    IRIS_ALARM_OFF,
+    IRIS_ALARM_MESSAGE,
+    IRIS_ALARM_MESSAGE_OR_ROOM
+};
+
+typedef struct iris_channel iris_channel;
+
+typedef struct iris_channel_ops {
+    /* Room for a message of up to `bytes`, or NULL. It need not be sent. */
+    iris_message *(*reserve)(iris_channel *channel, size_t bytes);
+    void (*send)(iris_channel *channel, iris_message *message);
+    /* The next message, which is sound, or NULL. */
+    const iris_message *(*peek)(iris_channel *channel);
+    void (*consume)(iris_channel *channel);
+    void (*set_alarm)(iris_channel *channel, enum iris_alarm alarm);
+    /* All that was sent before an ending can be read once it shows. Unless `ask_now`, a death shows
+     * only after the agent's thread has heard of it. */
+    enum iris_ending (*ending)(iris_channel *channel, bool ask_now);
+    /* Only the agent's thread closes a channel. */
+    void (*close)(iris_channel *channel, enum iris_ending farewell);
+
+    /* A descriptor goes ahead of its message, which has IRIS_FLAG_HAS_FD. */
+    iris_status (*send_fd)(iris_channel *channel, int fd);
+    iris_status (*take_fd)(iris_channel *channel, int *fd);
+} iris_channel_ops;
+
+struct iris_channel {
+    const iris_channel_ops *ops;
+    pid_t process; /* the other end's, or 0 */
+    bool in_process;
+    /* gates[ticket % IRIS_WINDOW] is the ticket while the target may write for it. The epoch
+     * behind them grows whenever the initiator shuts one. */
+    _Atomic uint64_t *gates;
+    _Atomic uint64_t *own_access, *other_access;
+};
+
+/* Fills in the size of a reserved message, and sends it. */
+void iris_channel_send(iris_channel *channel, iris_message *message);
+
+/* Sends a message without parts. Returns false if there is no room. */
+bool iris_channel_say(iris_channel *channel, iris_message header, const void *payload);
+
+/* Makes a reserved message carry a failure, with this thread's error text. */
+void iris_message_refuse(iris_message *message, iris_status status);
+
+/* The status of a message, with its text as this thread's if that is a failure. */
+iris_status iris_message_outcome(const iris_message *message);
+
+/* Shutting the other end out of memory. It copies between begin and end, and looks at its gate
+ * after it has begun. So whoever has shut a gate and then raised the epoch only has to outwait an
+ * access from an earlier epoch, or see that it is a restartable one and stopped. */
+void iris_access_begin(iris_channel *channel, const _Atomic uint64_t *epoch, bool by_cpu);
+void iris_access_end(iris_channel *channel);
+bool iris_is_shut_out(const iris_channel *channel, uint64_t epoch, bool look_for_stop);
+
+/* The race check sees two mappings of a channel as different memory, so it is told of the order. */
+void iris_channel_releases(const iris_channel *channel);
+void iris_channel_acquires(const iris_channel *channel);
+
+#endif

@@ -1,0 +1,46 @@
+/* Control messages over a stream socket, in frames: four letters, a kind, a size, and a body. No
+ * call blocks, and each gives IRIS_PENDING where it would. */
+#ifndef IRIS_HOST_AGENT_CONVERSATION_H
+#define IRIS_HOST_AGENT_CONVERSATION_H
+
+#include "host/agent/wire.h"
+
+enum iris_frame_kind {
+    IRIS_FRAME_GREETING = 1, /* from the listener: its card */
+    IRIS_FRAME_CONNECT,      /* a card, with the descriptor of a ring; the socket then serves it */
+    IRIS_FRAME_FETCH,
+    IRIS_FRAME_SEND,       /* metadata */
+    IRIS_FRAME_INVALIDATE, /* a card */
+    IRIS_FRAME_ANSWER      /* a status, and then its text or what was fetched */
+};
+
+/* The most in a frame without metadata, and in one with. */
+#define IRIS_SMALL_FRAME ((size_t)4096)
+#define IRIS_LARGE_FRAME (IRIS_MAX_SERIALIZED_BYTES - IRIS_SMALL_FRAME)
+
+typedef struct iris_conversation {
+    int socket;
+    int fd; /* the one that was received, or negative */
+    iris_writer in, out;
+    size_t sent;
+    bool frame_was_taken;
+} iris_conversation;
+
+iris_conversation iris_conversation_on(int socket);
+
+/* Closes all but the socket. */
+void iris_conversation_end(iris_conversation *talk);
+
+/* Queues a frame, and frees the body. */
+iris_status iris_conversation_say(iris_conversation *talk, enum iris_frame_kind kind,
+                                  iris_writer *body);
+
+/* `fd`, unless it is -1, goes with the first byte. */
+iris_status iris_conversation_flush(iris_conversation *talk, int fd);
+
+/* Reads one frame and nothing behind it. The body is valid until the next call. Memory grows with
+ * what has arrived, not with what was announced. */
+iris_status iris_conversation_hear(iris_conversation *talk, size_t most_bytes, uint32_t *kind,
+                                   iris_reader *body);
+
+#endif

@@ -1,0 +1,434 @@
+/* A peer's transfers, from posting to their end. They start one after the other, and up to
+ * IRIS_WINDOW of them await replies. Only the newest has pieces left to move. */
+#include "host/agent/transfer.h"
+#include "lib/cpu/memfd.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define START_COST 512 /* of a turn's budget */
+#define MESSAGE_COST 256
+#define STALL_POLL_SECONDS 1e-3
+#define STREAM_POLL_SECONDS 20e-6
+
+static iris_transfer *running(const iris_peer *peer, uint64_t ticket)
+{
+    iris_transfer *transfer = peer->running[ticket % IRIS_WINDOW];
+    return transfer && transfer->post.ticket == ticket ? transfer : NULL;
+}
+
+/* Those behind the oldest transfer wait for it, so only its progress puts deadlines off. */
+static void note_progress(const iris_transfer *transfer, const iris_turn *turn)
+{
+    if (transfer->post.ticket == transfer->peer->oldest_ticket)
+        transfer->peer->progress_at = turn->now;
+}
+
+void iris_transfer_enqueue(iris_transfer *transfer)
+{
+    iris_peer *peer = transfer->peer;
+    transfer->post.before = peer->last_waiting;
+    *(peer->last_waiting ? &peer->last_waiting->post.after : &peer->first_waiting) = transfer;
+    peer->last_waiting = transfer;
+}
+
+static void dequeue(iris_transfer *transfer)
+{
+    iris_peer *peer = transfer->peer;
+    const iris_post *post = &transfer->post;
+    *(post->before ? &post->before->post.after : &peer->first_waiting) = post->after;
+    *(post->after ? &post->after->post.before : &peer->last_waiting) = post->before;
+}
+
+static void drop_event(iris_post *post)
+{
+    if (post->event)
+        post->event_driver->backend->destroy_event(post->event_driver, post->event);
+    post->event = NULL;
+}
+
+static iris_status outcome_of(const iris_transfer *transfer)
+{
+    iris_status status = transfer->post.failure.status;
+    for (size_t i = 0; status == IRIS_OK && transfer->refused_count; i++)
+        status = transfer->requests[i].status;
+    return status;
+}
+
+static void finish(iris_transfer *transfer)
+{
+    iris_peer *peer = transfer->peer;
+    iris_post *post = &transfer->post;
+    if (post->ticket)
+        peer->running[post->ticket % IRIS_WINDOW] = NULL;
+    else
+        dequeue(transfer);
+    while (peer->oldest_ticket < peer->next_ticket && !running(peer, peer->oldest_ticket))
+        peer->oldest_ticket++;
+    drop_event(post);
+    post->seconds = iris_now() - post->posted_at;
+    atomic_store(&transfer->result, outcome_of(transfer));
+    if (transfer->fd >= 0)
+        eventfd_write(transfer->fd, 1);
+    if (transfer->is_orphan)
+        iris_transfer_free(transfer);
+    pthread_cond_broadcast(&peer->changed);
+}
+
+void iris_transfer_fail(iris_transfer *transfer, iris_status status)
+{
+    iris_post *post = &transfer->post;
+    if (post->step == IRIS_STEP_FAILING)
+        return;
+    iris_verdict_set(&post->failure, status);
+    post->step = IRIS_STEP_FAILING;
+    if (!post->ticket) {
+        finish(transfer);
+        return;
+    }
+    _Atomic uint64_t *gates = transfer->peer->channel->gates;
+    atomic_store(&gates[post->ticket % IRIS_WINDOW], 0);
+    post->shut_at_epoch = atomic_fetch_add(&gates[IRIS_WINDOW], 1) + 1;
+    post->failed_at = iris_now();
+}
+
+void iris_peer_abandon_transfers(iris_peer *peer)
+{
+    while (!iris_peer_is_idle(peer)) {
+        iris_transfer *transfer =
+            peer->first_waiting ? peer->first_waiting : running(peer, peer->oldest_ticket);
+        iris_verdict_set(&transfer->post.failure, iris_peer_fail_ended(peer));
+        finish(transfer);
+    }
+}
+
+static void break_channel(iris_peer *peer, iris_status status)
+{
+    if (!peer->failure && (peer->failure = calloc(1, sizeof *peer->failure)))
+        iris_error_keep(peer->failure, status);
+    peer->ending = IRIS_ENDED_DETACHED;
+}
+
+static iris_status take_welcome(iris_peer *peer, const iris_message *message)
+{
+    int fd;
+    char *serials;
+    IRIS_TRY(iris_message_outcome(message));
+    if (peer->serials)
+        return iris_fail(IRIS_ERR_MISMATCH, "it welcomed this agent twice");
+    IRIS_TRY(peer->channel->ops->take_fd(peer->channel, &fd));
+    const iris_status status =
+        iris_memfd_import(NULL, &(iris_handle){.size = IRIS_SERIALS_BYTES, .fd = fd}, &serials);
+    close(fd);
+    if (status == IRIS_OK)
+        peer->serials = (const void *)serials;
+    return status;
+}
+
+static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
+                              const iris_message *reply)
+{
+    iris_walk walk = {transfer, sent->start};
+    const iris_piece *piece = iris_walk_piece(&walk);
+    for (uint64_t part = 0; piece && part < reply->value; part++) {
+        walk.at.piece++;
+        piece = iris_walk_piece(&walk);
+    }
+    const iris_status status = iris_message_outcome(reply);
+    return piece ? iris_blame(transfer, piece, status) : status;
+}
+
+static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_turn *turn)
+{
+    const iris_sent *sent = &peer->sent[peer->replies % IRIS_MOST_REQUESTS];
+    const bool has_data = sent->type == IRIS_MESSAGE_READ && reply->status == IRIS_OK;
+    if (peer->replies == peer->requests || reply->ticket != sent->ticket ||
+        (has_data && reply->payload_bytes != sent->bytes))
+        return iris_fail(IRIS_ERR_MISMATCH, "it replied to what was not asked");
+    peer->replies++;
+    iris_transfer *transfer = running(peer, sent->ticket);
+    if (!transfer)
+        return IRIS_OK;
+    transfer->post.unanswered--;
+    transfer->post.unanswered_writes -= sent->type == IRIS_MESSAGE_WRITE;
+    if (transfer->post.step == IRIS_STEP_FAILING)
+        return IRIS_OK;
+    note_progress(transfer, turn);
+    const iris_status status = has_data ? iris_transfer_land(transfer, sent, iris_payload_of(reply))
+                               : reply->status ? blame_part(transfer, sent, reply)
+                                               : IRIS_OK;
+    if (status != IRIS_OK)
+        iris_transfer_fail(transfer, status);
+    return IRIS_OK;
+}
+
+static iris_status take_message(iris_peer *peer, const iris_message *message, iris_turn *turn)
+{
+    switch (message->type) {
+    case IRIS_MESSAGE_WELCOME:
+        return take_welcome(peer, message);
+    case IRIS_MESSAGE_REPLY:
+        return take_reply(peer, message, turn);
+    case IRIS_MESSAGE_LOAN:
+        peer->progress_at = turn->now;
+        return iris_imports_take_loan(peer, message);
+    case IRIS_MESSAGE_RECALL:
+        iris_imports_recall(peer, message->value);
+        return IRIS_OK;
+    case IRIS_MESSAGE_CREDIT:
+        peer->credited = message->value;
+        return IRIS_OK;
+    default:
+        return iris_fail(IRIS_ERR_MISMATCH, "it sent a message that makes no sense");
+    }
+}
+
+/* Of what a peer left behind when it ended, only replies count. */
+static void receive(iris_peer *peer, bool has_ended, iris_turn *turn)
+{
+    iris_channel *channel = peer->channel;
+    for (const iris_message *message; !peer->failure && (has_ended || turn->budget) &&
+                                      (message = channel->ops->peek(channel));) {
+        const iris_status status = has_ended && message->type != IRIS_MESSAGE_REPLY
+                                       ? IRIS_OK
+                                       : take_message(peer, message, turn);
+        if (status != IRIS_OK)
+            break_channel(peer, status);
+        iris_turn_spend(turn, MESSAGE_COST + message->payload_bytes);
+        channel->ops->consume(channel);
+    }
+}
+
+/* Returns whether no GPU batch is running any more. */
+static bool settle_gpu(iris_peer *peer, iris_turn *turn)
+{
+    iris_transfer *transfer = peer->on_gpu;
+    if (!transfer)
+        return true;
+    const iris_status status = iris_copier_test(&peer->copier);
+    if (status == IRIS_PENDING) {
+        iris_turn_due(turn, turn->now + (turn->now - peer->progress_at) / 64);
+        return false;
+    }
+    iris_access_end(peer->channel);
+    atomic_store(&peer->gpu_epoch, 0);
+    peer->on_gpu = NULL;
+    note_progress(transfer, turn);
+    turn->moved = true;
+    if (status != IRIS_OK)
+        iris_transfer_fail(transfer, status);
+    return true;
+}
+
+static iris_status await_stream(iris_post *post, iris_turn *turn)
+{
+    const iris_status status =
+        post->event_driver->backend->test_event(post->event_driver, post->event);
+    if (status == IRIS_PENDING) {
+        const double pause = STREAM_POLL_SECONDS + (turn->now - post->posted_at) / 64;
+        iris_turn_due(turn, turn->now + (pause < STALL_POLL_SECONDS ? pause : STALL_POLL_SECONDS));
+        return status;
+    }
+    drop_event(post);
+    post->outlived_a_turn = true;
+    return status;
+}
+
+/* A mapping outlives its owner, so the owner is asked after: its old bytes must not pass for new.
+ */
+static iris_status check_presence(iris_peer *peer)
+{
+    const enum iris_ending ending = peer->channel->ops->ending(peer->channel, true);
+    if (!ending)
+        return IRIS_OK;
+    peer->ending = ending;
+    return iris_peer_fail_ended(peer);
+}
+
+static iris_status take_steps(iris_transfer *transfer, iris_turn *turn)
+{
+    iris_post *post = &transfer->post;
+    if (post->step == IRIS_STEP_STREAM) {
+        if (post->event)
+            IRIS_TRY(await_stream(post, turn));
+        post->step = transfer->piece_count ? IRIS_STEP_CHECKING : IRIS_STEP_MOVING;
+        if (!transfer->piece_count)
+            IRIS_TRY(check_presence(transfer->peer));
+    }
+    if (post->step == IRIS_STEP_CHECKING) {
+        IRIS_TRY(iris_transfer_check(transfer, turn));
+        IRIS_TRY(check_presence(transfer->peer));
+        post->step = IRIS_STEP_MOVING;
+    }
+    const iris_status status = transfer->piece_count ? iris_transfer_move(transfer, turn) : IRIS_OK;
+    post->outlived_a_turn |= status == IRIS_PENDING;
+    if (status == IRIS_OK && post->outlived_a_turn && post->paths & ~(unsigned)IRIS_PATH_STAGED)
+        IRIS_TRY(check_presence(transfer->peer));
+    if (status == IRIS_OK)
+        post->step = IRIS_STEP_MOVED;
+    return status;
+}
+
+/* The transfer that has pieces to move, after starting the next if need be; or NULL. */
+static iris_transfer *newest(iris_peer *peer, iris_turn *turn)
+{
+    iris_transfer *transfer = running(peer, peer->next_ticket - 1);
+    if (transfer && transfer->post.step < IRIS_STEP_MOVED)
+        return transfer;
+    if (!(transfer = peer->first_waiting) || peer->next_ticket - peer->oldest_ticket == IRIS_WINDOW)
+        return NULL;
+    dequeue(transfer);
+    const uint64_t ticket = transfer->post.ticket = peer->next_ticket++;
+    transfer->post.step = IRIS_STEP_STREAM;
+    peer->running[ticket % IRIS_WINDOW] = transfer;
+    atomic_store_explicit(&peer->channel->gates[ticket % IRIS_WINDOW], ticket,
+                          memory_order_relaxed);
+    iris_turn_spend(turn, START_COST);
+    return transfer;
+}
+
+/* Returns whether it got to the end of a transfer's pieces, so that the next may start. */
+static bool issue(iris_peer *peer, iris_turn *turn)
+{
+    iris_transfer *transfer = turn->budget ? newest(peer, turn) : NULL;
+    if (!transfer)
+        return false;
+    const size_t budget = turn->budget;
+    const iris_status status = take_steps(transfer, turn);
+    if (status == IRIS_OK || turn->budget != budget)
+        note_progress(transfer, turn);
+    if (status != IRIS_OK && status != IRIS_PENDING)
+        iris_transfer_fail(transfer, status);
+    return status != IRIS_PENDING;
+}
+
+static void send_notification(iris_transfer *transfer, iris_turn *turn)
+{
+    iris_peer *peer = transfer->peer;
+    iris_post *post = &transfer->post;
+    if (peer->notified - peer->credited >= IRIS_CREDIT_BYTES)
+        return;
+    do {
+        const size_t left = post->notification_bytes - post->notified_bytes;
+        const iris_message fragment = {
+            .type = IRIS_MESSAGE_NOTIFY,
+            .flags = post->notified_bytes ? 0 : IRIS_FLAG_FIRST,
+            .payload_bytes = (uint32_t)(left < IRIS_MAX_PAYLOAD ? left : IRIS_MAX_PAYLOAD),
+            .value = post->notification_bytes};
+        if (!iris_channel_say(peer->channel, fragment,
+                              left ? transfer->notification + post->notified_bytes : NULL))
+            return;
+        post->notified_bytes += fragment.payload_bytes;
+        note_progress(transfer, turn);
+        iris_turn_spend(turn, fragment.payload_bytes);
+    } while (post->notified_bytes < post->notification_bytes);
+    peer->notified += IRIS_NOTIFICATION_COST(post->notification_bytes);
+    post->step = IRIS_STEP_NOTIFIED;
+}
+
+static iris_status fail_stalled(const iris_transfer *transfer)
+{
+    const iris_peer *peer = transfer->peer;
+    const char *cause = "it may be stopped";
+    if (transfer->post.event)
+        cause = "the stream has not reached the post";
+    else if (peer->on_gpu)
+        cause = "a copy on the GPU has not ended";
+    else if (peer->notified - peer->credited >= IRIS_CREDIT_BYTES)
+        cause = "it takes no events, so there is no room for a notification";
+    return iris_fail(IRIS_ERR_TIMEOUT, "the transfer with '%s' made no progress for %g s; %s",
+                     peer->card.name, peer->agent->settings.timeout, cause);
+}
+
+/* Returns whether the transfer has to fail, and has now been told to. */
+static bool fail_if_hopeless(iris_transfer *transfer, iris_turn *turn)
+{
+    iris_peer *peer = transfer->peer;
+    const double posted_at = transfer->post.posted_at;
+    const double deadline = iris_agent_deadline(
+        peer->agent, posted_at > peer->progress_at ? posted_at : peer->progress_at);
+    if (!iris_peer_has_ended(peer) && turn->now < deadline) {
+        iris_turn_due(turn, deadline);
+        return false;
+    }
+    iris_status status =
+        iris_peer_has_ended(peer) ? iris_peer_fail_ended(peer) : fail_stalled(transfer);
+    if (peer->farewell && !peer->ending && !peer->is_replaced)
+        status = IRIS_ERR_CANCELLED;
+    iris_transfer_fail(transfer, status);
+    turn->moved = true;
+    return true;
+}
+
+static bool nothing_can_land(const iris_transfer *transfer, iris_turn *turn)
+{
+    const iris_post *post = &transfer->post;
+    iris_channel *channel = transfer->peer->channel;
+    const double waited = turn->now - post->failed_at;
+    if (transfer->peer->on_gpu != transfer &&
+        (!post->unanswered_writes || channel->ops->ending(channel, false) ||
+         iris_is_shut_out(channel, post->shut_at_epoch, waited >= STALL_POLL_SECONDS)))
+        return true;
+    iris_turn_due(turn, turn->now + STALL_POLL_SECONDS + (waited < 1 ? waited / 16 : 1.0 / 16));
+    return false;
+}
+
+/* Returns whether the transfer is out of the way of later notifications. */
+static bool conclude_one(iris_transfer *transfer, bool is_next_to_notify, iris_turn *turn)
+{
+    iris_peer *peer = transfer->peer;
+    iris_post *post = &transfer->post;
+    if (post->step == IRIS_STEP_MOVED && !post->unanswered && peer->on_gpu != transfer) {
+        if (!post->notifies || transfer->refused_count)
+            post->step = IRIS_STEP_NOTIFIED;
+        else if (is_next_to_notify && !iris_peer_has_ended(peer))
+            send_notification(transfer, turn);
+    }
+    const bool is_done = post->step == IRIS_STEP_NOTIFIED && !post->unanswered;
+    if (!is_done && post->step != IRIS_STEP_FAILING)
+        fail_if_hopeless(transfer, turn);
+    if (!is_done && !(post->step == IRIS_STEP_FAILING && nothing_can_land(transfer, turn)))
+        return post->step == IRIS_STEP_NOTIFIED;
+    finish(transfer);
+    turn->moved = true;
+    return true;
+}
+
+static void conclude(iris_peer *peer, iris_turn *turn)
+{
+    bool in_order = true;
+    for (uint64_t ticket = peer->oldest_ticket; ticket < peer->next_ticket; ticket++)
+        if (running(peer, ticket))
+            in_order &= conclude_one(running(peer, ticket), in_order, turn);
+    while (peer->first_waiting && fail_if_hopeless(peer->first_waiting, turn))
+        continue;
+}
+
+void iris_peer_advance(iris_peer *peer, iris_turn *turn)
+{
+    iris_channel *channel = peer->channel;
+    if (!channel)
+        return;
+    const bool needs_room =
+        !iris_peer_is_idle(peer) || peer->imports.recalls_obeyed != peer->imports.recalls_reported;
+    channel->ops->set_alarm(channel, !turn->then_sleep ? IRIS_ALARM_OFF
+                                     : needs_room      ? IRIS_ALARM_MESSAGE_OR_ROOM
+                                                       : IRIS_ALARM_MESSAGE);
+    const enum iris_ending ending = channel->ops->ending(channel, false);
+    const bool gpu_is_free = settle_gpu(peer, turn);
+    if (gpu_is_free)
+        receive(peer, ending, turn);
+    if (ending && !peer->ending)
+        peer->ending = ending;
+    while (gpu_is_free && !iris_peer_has_ended(peer) && issue(peer, turn))
+        if (peer->next_ticket - peer->oldest_ticket == 1)
+            conclude(peer, turn);
+    conclude(peer, turn);
+    if (!iris_peer_has_ended(peer))
+        iris_imports_send(peer);
+    if (turn->moved && !iris_peer_is_idle(peer) && (!turn->budget || peer->first_waiting))
+        iris_turn_due(turn, turn->now);
+    if (iris_peer_has_ended(peer) && iris_peer_is_idle(peer) && turn->moved)
+        iris_turn_due(turn, turn->now);
+}

@@ -1,0 +1,261 @@
+/* Mapping a peer's allocations, one chunk for each round trip, and unmapping them. */
+#include "host/agent/peer.h"
+#include "lib/cpu/memfd.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum import_state {
+    BORROWING,
+    MAPPED,
+    REFUSED
+};
+
+struct iris_import {
+    uint64_t backing;
+    int device; /* -1: the CPU */
+    iris_import *next;
+    enum import_state state;
+    iris_part region; /* through which it is asked for */
+    iris_driver *driver;
+    iris_loan loan;
+    char *base; /* NULL while nothing is mapped or reserved */
+    size_t *chunk_bytes;
+    size_t chunk_count, mapped_bytes;
+};
+
+static int compare_imports(const void *left, const void *right)
+{
+    const iris_import *a = left, *b = right;
+    return (a->backing > b->backing) - (a->backing < b->backing);
+}
+
+static iris_import *first_import(const iris_imports *imports, uint64_t backing)
+{
+    iris_import *const *found =
+        tfind(&(iris_import){backing}, &imports->by_backing, compare_imports);
+    return found ? *found : NULL;
+}
+
+static void unmap(iris_import *import)
+{
+    iris_driver *driver = import->driver;
+    if (import->base && !import->loan.as_it_is) {
+        char *at = import->base;
+        for (size_t i = 0; i < import->chunk_count; at += import->chunk_bytes[i++])
+            driver->backend->unmap_chunk(driver, at, import->chunk_bytes[i]);
+        if (!driver)
+            iris_memfd_close_import(NULL, import->base, import->loan.size);
+        else if (import->loan.sharing == IRIS_SHARING_IPC)
+            driver->backend->close_import(driver, import->base, import->loan.size);
+        else
+            driver->backend->release_range(driver, import->base, import->loan.size);
+    }
+    free(import->chunk_bytes);
+    import->base = NULL;
+    import->chunk_bytes = NULL;
+    import->chunk_count = import->mapped_bytes = 0;
+}
+
+static void free_chain(void *first)
+{
+    for (iris_import *import = first, *next; import; import = next) {
+        next = import->next;
+        unmap(import);
+        free(import);
+    }
+}
+
+static void drop(iris_imports *imports, uint64_t backing)
+{
+    iris_import *first = first_import(imports, backing);
+    if (imports->borrowing && imports->borrowing->backing == backing)
+        imports->borrowing = NULL;
+    imports->last_used = NULL;
+    if (first)
+        tdelete(first, &imports->by_backing, compare_imports);
+    free_chain(first);
+}
+
+static void refuse(iris_peer *peer, iris_import *import)
+{
+    iris_agent_log(peer->agent, IRIS_LOG_WARN,
+                   "memory of '%s' cannot be mapped, so transfers with it are staged, which is "
+                   "slower: %s",
+                   peer->card.name, iris_error_text());
+    unmap(import);
+    import->state = REFUSED;
+}
+
+static iris_status choose_driver(iris_peer *peer, iris_import *import)
+{
+    iris_agent *agent = peer->agent;
+    if (import->device < 0)
+        return IRIS_OK;
+    if (strcmp(agent->card.backend, peer->card.backend) != 0)
+        return iris_fail(IRIS_ERR_UNSUPPORTED, "it has the %s backend, and this agent %s",
+                         peer->card.backend, agent->card.backend);
+    return iris_gpus_open(&agent->gpus, import->device, &import->driver);
+}
+
+static iris_status add_import(iris_peer *peer, uint64_t backing, int device, iris_import **out)
+{
+    iris_import *import = malloc(sizeof *import);
+    if (!import)
+        return iris_fail_no_memory();
+    *import = (iris_import){backing, device};
+    iris_import **first = tsearch(import, &peer->imports.by_backing, compare_imports);
+    if (!first) {
+        free(import);
+        return iris_fail_no_memory();
+    }
+    if (*first != import) {
+        import->next = (*first)->next;
+        (*first)->next = import;
+    }
+    if (choose_driver(peer, import) != IRIS_OK)
+        refuse(peer, import);
+    *out = import;
+    return IRIS_OK;
+}
+
+iris_status iris_imports_find(iris_peer *peer, const iris_region *region, int device,
+                              uint64_t *shift)
+{
+    iris_imports *imports = &peer->imports;
+    iris_import *import = imports->last_used;
+    if (!import || import->backing != region->backing || import->device != device) {
+        import = first_import(imports, region->backing);
+        while (import && import->device != device)
+            import = import->next;
+        if (!import)
+            IRIS_TRY(add_import(peer, region->backing, device, &import));
+        imports->last_used = import;
+    }
+    if (import->state == BORROWING) {
+        if (!imports->borrowing && !imports->has_asked) {
+            import->region = (iris_part){.serial = region->serial, .slot = region->slot};
+            imports->borrowing = import;
+        }
+        return IRIS_PENDING;
+    }
+    const iris_loan *loan = &import->loan;
+    if (import->state == REFUSED || region->span.start < loan->base ||
+        region->span.end - loan->base > loan->size)
+        return IRIS_ERR_UNSUPPORTED;
+    *shift = (uintptr_t)import->base - loan->base;
+    return IRIS_OK;
+}
+
+void iris_imports_send(iris_peer *peer)
+{
+    iris_imports *imports = &peer->imports;
+    iris_channel *channel = peer->channel;
+    const iris_message returned = {.type = IRIS_MESSAGE_RETURNED, .value = imports->recalls_obeyed};
+    if (imports->recalls_reported != imports->recalls_obeyed &&
+        iris_channel_say(channel, returned, NULL))
+        imports->recalls_reported = imports->recalls_obeyed;
+
+    const iris_import *import = imports->has_asked ? NULL : imports->borrowing;
+    iris_message *message =
+        import ? channel->ops->reserve(channel, IRIS_MESSAGE_BYTES(1, 0)) : NULL;
+    if (!message)
+        return;
+    *message = (iris_message){.type = IRIS_MESSAGE_BORROW,
+                              .parts = 1,
+                              .ticket = import->chunk_count,
+                              .value = (uint64_t)(import->device + 1)};
+    *iris_parts_of(message) = import->region;
+    iris_channel_send(channel, message);
+    imports->has_asked = true;
+}
+
+static iris_status map_next_chunk(iris_import *import, const iris_handle *handle)
+{
+    iris_driver *driver = import->driver;
+    if (handle->size == 0 || handle->size > import->loan.size - import->mapped_bytes)
+        return iris_fail(IRIS_ERR_MISMATCH, "its chunks do not add up");
+    size_t *sizes = realloc(import->chunk_bytes, (import->chunk_count + 1) * sizeof *sizes);
+    if (!sizes)
+        return iris_fail_no_memory();
+    import->chunk_bytes = sizes;
+    if (!import->base)
+        IRIS_TRY(driver->backend->reserve_range(driver, import->loan.size, &import->base));
+    IRIS_TRY(driver->backend->map_chunk(driver, handle, import->base + import->mapped_bytes));
+    import->chunk_bytes[import->chunk_count++] = handle->size;
+    import->mapped_bytes += handle->size;
+    return IRIS_OK;
+}
+
+static iris_status reach_in_process(iris_peer *peer, iris_import *import)
+{
+    iris_driver *owner;
+    if (!peer->channel->in_process || !import->driver)
+        return iris_fail(IRIS_ERR_MISMATCH, "it takes this agent to share its process");
+    IRIS_TRY(iris_gpus_open(&peer->agent->gpus, import->loan.device, &owner));
+    IRIS_TRY(import->driver->backend->reach(import->driver, owner));
+    import->base = (char *)(uintptr_t)import->loan.base;
+    return IRIS_OK;
+}
+
+static iris_status map_loan(iris_peer *peer, iris_import *import, const iris_loan *loan, int fd)
+{
+    iris_driver *driver = import->driver;
+    if (import->chunk_count == 0)
+        import->loan = *loan;
+    iris_handle handle = {.size = loan->chunk_bytes, .fd = fd};
+    memcpy(handle.bytes, loan->handle, sizeof handle.bytes);
+    const uint32_t sharing = import->loan.sharing;
+    if (import->loan.as_it_is)
+        IRIS_TRY(reach_in_process(peer, import));
+    else if (driver && sharing == IRIS_SHARING_VMM)
+        return map_next_chunk(import, &handle);
+    else if (handle.size != loan->size ||
+             sharing != (driver ? IRIS_SHARING_IPC : IRIS_SHARING_MEMFD))
+        return iris_fail(IRIS_ERR_MISMATCH, "it is not of the kind that its metadata says");
+    else
+        IRIS_TRY(driver ? driver->backend->import_segment(driver, &handle, &import->base)
+                        : iris_memfd_import(NULL, &handle, &import->base));
+    import->mapped_bytes = loan->size;
+    return IRIS_OK;
+}
+
+iris_status iris_imports_take_loan(iris_peer *peer, const iris_message *message)
+{
+    iris_imports *imports = &peer->imports;
+    iris_import *import = imports->borrowing;
+    int fd = -1;
+    if (!imports->has_asked || (!message->status && message->payload_bytes != sizeof(iris_loan)))
+        return iris_fail(IRIS_ERR_MISMATCH, "it lent memory that was not asked for");
+    imports->has_asked = false;
+    iris_status status = iris_message_outcome(message);
+    if (message->flags & IRIS_FLAG_HAS_FD)
+        status = peer->channel->ops->take_fd(peer->channel, &fd);
+    if (status == IRIS_OK && import)
+        status = map_loan(peer, import, (const void *)iris_payload_of(message), fd);
+    if (fd >= 0)
+        close(fd);
+    if (!import || (status == IRIS_OK && import->mapped_bytes < import->loan.size))
+        return IRIS_OK;
+    /* If the region has gone, another of the backing may take the borrowing up again. */
+    if (status == IRIS_OK)
+        import->state = MAPPED;
+    else if (status != IRIS_ERR_NOT_FOUND)
+        refuse(peer, import);
+    imports->borrowing = NULL;
+    return IRIS_OK;
+}
+
+void iris_imports_recall(iris_peer *peer, uint64_t backing)
+{
+    drop(&peer->imports, backing);
+    peer->imports.recalls_obeyed++;
+}
+
+void iris_imports_end(iris_peer *peer)
+{
+    tdestroy(peer->imports.by_backing, free_chain);
+    peer->imports = (iris_imports){0};
+}

@@ -1,0 +1,117 @@
+/* Lists: descriptors that are checked once, with an entry for each block. */
+#include "host/agent/transfer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* The tables are let go this often, so that a long list holds up no registration. */
+#define BLOCKS_AT_A_TIME 65536
+
+static iris_status count_blocks(const iris_descriptor *descriptors, size_t count, size_t *total)
+{
+    if (count)
+        IRIS_NEED(descriptors);
+    *total = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (iris_block_count(&descriptors[i]) > IRIS_MOST_BLOCKS - *total)
+            return iris_fail(IRIS_ERR_ARGUMENT, "descriptor %zu: a list holds at most %zu blocks",
+                             i, IRIS_MOST_BLOCKS);
+        *total += iris_block_count(&descriptors[i]);
+    }
+    return IRIS_OK;
+}
+
+static iris_status blame(const iris_list *list, const iris_descriptor *descriptor, size_t index,
+                         uint64_t block, iris_status status)
+{
+    if (descriptor->count > 1)
+        iris_error_prefix("block %" PRIu64 " of its run: ", block);
+    iris_error_prefix("%s descriptor %zu: ", list->peer ? "remote" : "local", index);
+    if (list->peer && status == IRIS_ERR_NOT_FOUND)
+        iris_error_append("; if '%s' has registered more, add its new metadata",
+                          list->peer->card.name);
+    return status;
+}
+
+/* Holds the tables. */
+static iris_status fill(iris_list *list, const iris_descriptor *descriptors, size_t count)
+{
+    const iris_regions *table = list->peer ? list->peer->regions : &list->agent->memory.regions;
+    iris_region *guess = NULL;
+    for (size_t i = 0; i < count; i++) {
+        for (uint64_t block = 0; block < iris_block_count(&descriptors[i]); block++) {
+            iris_block *out = &list->blocks[list->count];
+            iris_region *region = guess;
+            const iris_status status =
+                iris_regions_resolve(table, &descriptors[i], block, &out->address, &region);
+            if (status != IRIS_OK)
+                return blame(list, &descriptors[i], i, block, status);
+            out->bytes = descriptors[i].bytes;
+            out->slot = region ? region->slot : 0;
+            out->read_only = region && region->read_only;
+            guess = region ? region : guess;
+            if (++list->count % BLOCKS_AT_A_TIME == 0) {
+                guess = NULL;
+                pthread_rwlock_unlock(&list->agent->tables);
+                pthread_rwlock_rdlock(&list->agent->tables);
+            }
+        }
+    }
+    list->horizon = table->horizon;
+    return IRIS_OK;
+}
+
+iris_status iris_list_create(iris_agent *agent, iris_peer *peer, const iris_descriptor *descriptors,
+                             size_t count, iris_list **out)
+{
+    size_t total;
+    IRIS_TRY(count_blocks(descriptors, count, &total));
+    iris_list *list = iris_allocate_large(sizeof *list + total * sizeof(iris_block));
+    if (!list)
+        return iris_fail_no_memory();
+    *list = (iris_list){iris_agent_ref(agent), peer ? iris_peer_ref(peer) : NULL};
+    pthread_rwlock_rdlock(&agent->tables);
+    iris_status status = fill(list, descriptors, count);
+    pthread_rwlock_unlock(&agent->tables);
+    /* A peer that has ended has no regions, and that is the better explanation. */
+    if (peer && iris_peer_has_ended(peer))
+        status = iris_peer_check(peer);
+    if (status == IRIS_OK)
+        *out = list;
+    else
+        iris_list_destroy(list);
+    return status;
+}
+
+static iris_status prepare(iris_agent *agent, const char *name, const iris_descriptor *descriptors,
+                           size_t count, iris_list **out)
+{
+    iris_peer *peer = NULL;
+    IRIS_NEED(agent);
+    IRIS_NEED(out);
+    if (name)
+        IRIS_TRY(iris_peer_find(agent, name, &peer));
+    const iris_status status = iris_list_create(agent, peer, descriptors, count, out);
+    iris_peer_unref(peer);
+    return status;
+}
+
+iris_status iris_list_prepare(iris_agent *agent, const char *peer,
+                              const iris_descriptor *descriptors, size_t count, iris_list **out)
+{
+    return iris_agent_report(agent, __func__, prepare(agent, peer, descriptors, count, out));
+}
+
+size_t iris_list_size(const iris_list *list)
+{
+    return list ? list->count : 0;
+}
+
+void iris_list_destroy(iris_list *list)
+{
+    if (!list)
+        return;
+    iris_peer_unref(list->peer);
+    iris_agent_unref(list->agent);
+    free(list);
+}

@@ -1,0 +1,181 @@
+/* Readers ignore what follows the regions, so a later release can add there without a new
+ * version. */
+#include "host/agent/metadata.h"
+
+#include "lib/backend.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LEAST_REGION_BYTES 9
+
+static const iris_document_type document = {"IRSM", 1, "agent metadata"};
+
+void iris_put_card(iris_writer *out, const iris_card *card)
+{
+    iris_put_number(out, card->protocol);
+    iris_put_text(out, card->name);
+    for (int i = 0; i < 2; i++)
+        iris_put_number(out, card->incarnation[i]);
+    iris_put_text(out, card->identity.host_name);
+    iris_put_text(out, card->identity.boot_id);
+    iris_put_number(out, card->identity.network_namespace);
+    for (int i = 0; i < 3; i++)
+        iris_put_number(out, card->identity.process[i]);
+    iris_put_text(out, card->backend);
+}
+
+void iris_take_card(iris_reader *in, iris_card *card)
+{
+    memset(card, 0, sizeof *card);
+    card->protocol = iris_take_number(in, UINT64_MAX);
+    iris_take_text(in, card->name, sizeof card->name);
+    for (int i = 0; i < 2; i++)
+        card->incarnation[i] = iris_take_number(in, UINT64_MAX);
+    iris_take_text(in, card->identity.host_name, sizeof card->identity.host_name);
+    iris_take_text(in, card->identity.boot_id, sizeof card->identity.boot_id);
+    card->identity.network_namespace = iris_take_number(in, UINT64_MAX);
+    for (int i = 0; i < 3; i++)
+        card->identity.process[i] = iris_take_number(in, UINT64_MAX);
+    iris_take_text(in, card->backend, sizeof card->backend);
+    in->failed |= !card->name[0];
+}
+
+static void put_region(iris_writer *out, const iris_region *region)
+{
+    iris_put_number(out, region->slot);
+    iris_put_number(out, region->serial);
+    iris_put_number(out, region->span.start);
+    iris_put_number(out, region->span.end - region->span.start);
+    iris_put_number(out, region->backing);
+    iris_put_number(out, region->kind - IRIS_MEMORY_HOST);
+    iris_put_number(out, (uint64_t)(region->gpu + 1));
+    iris_put_number(out, region->read_only);
+    iris_put_text(out, region->name);
+}
+
+iris_status iris_metadata_write(const iris_metadata *metadata, iris_format format, void **data,
+                                size_t *bytes)
+{
+    iris_writer out = iris_document_begin(&document);
+    iris_put_card(&out, &metadata->card);
+    iris_put_bytes(&out, metadata->network_address, metadata->network_address_bytes);
+    iris_put_number(&out, metadata->partial);
+    iris_put_number(&out, metadata->last_serial);
+    iris_put_number(&out, metadata->count);
+    for (size_t i = 0; i < metadata->count; i++)
+        put_region(&out, metadata->regions[i]);
+    return iris_document_end(&out, format, data, bytes);
+}
+
+static iris_status take_region(iris_reader *in, uint64_t last_serial, iris_region **out)
+{
+    char name[IRIS_NAME_BYTES];
+    iris_region region = {.slot = (uint32_t)iris_take_number(in, IRIS_MAX_SLOTS - 1)};
+    region.serial = iris_take_number(in, last_serial);
+    region.span.start = iris_take_number(in, UINT64_MAX);
+    region.span.end = region.span.start + iris_take_number(in, UINT64_MAX - region.span.start);
+    region.backing = iris_take_number(in, UINT64_MAX);
+    region.kind = (iris_memory_kind)(IRIS_MEMORY_HOST +
+                                     iris_take_number(in, IRIS_MEMORY_VMM_HOST - IRIS_MEMORY_HOST));
+    region.gpu = (int)iris_take_number(in, IRIS_MAX_DEVICES) - 1;
+    region.read_only = iris_take_number(in, 1);
+    iris_take_text(in, name, sizeof name);
+    region.name = name[0] ? name : NULL;
+    if (in->failed || region.slot == 0 || region.serial == 0)
+        return iris_fail_malformed(&document);
+    return (*out = iris_region_copy(&region)) ? IRIS_OK : iris_fail_no_memory();
+}
+
+static iris_status take_metadata(iris_reader *in, iris_metadata *out)
+{
+    iris_take_card(in, &out->card);
+    const iris_reader address = iris_take_bytes(in, IRIS_MAX_NETWORK_ADDRESS);
+    out->partial = iris_take_number(in, 1);
+    out->last_serial = iris_take_number(in, UINT64_MAX);
+    const size_t count = iris_take_number(in, in->left / LEAST_REGION_BYTES);
+    if (in->failed || count >= IRIS_MAX_SLOTS)
+        return iris_fail_malformed(&document);
+    if (address.left) {
+        if (!(out->network_address = malloc(address.left)))
+            return iris_fail_no_memory();
+        memcpy(out->network_address, address.data, out->network_address_bytes = address.left);
+    }
+    if (!(out->regions = calloc(count + 1, sizeof(iris_region *))))
+        return iris_fail_no_memory();
+    for (; out->count < count; out->count++)
+        IRIS_TRY(take_region(in, out->last_serial, &out->regions[out->count]));
+    return IRIS_OK;
+}
+
+iris_status iris_metadata_read(const void *data, size_t bytes, iris_metadata *out)
+{
+    iris_reader body;
+    void *decoded;
+    *out = (iris_metadata){0};
+    iris_status status = iris_document_open(&document, data, bytes, &body, &decoded);
+    if (status == IRIS_OK)
+        status = take_metadata(&body, out);
+    free(decoded);
+    return status;
+}
+
+void iris_metadata_free(iris_metadata *metadata)
+{
+    for (size_t i = 0; i < metadata->count; i++)
+        free(metadata->regions[i]);
+    free(metadata->regions);
+    free(metadata->network_address);
+}
+
+static void forget(iris_regions *table, iris_region *region)
+{
+    iris_regions_remove(table, region);
+    free(region);
+}
+
+static iris_status forget_unlisted(const iris_metadata *metadata, iris_regions *table)
+{
+    const uint32_t slots = table->slot_room;
+    bool *listed = calloc((size_t)slots + 1, sizeof *listed);
+    if (!listed)
+        return iris_fail_no_memory();
+    for (size_t i = 0; i < metadata->count; i++)
+        if (metadata->regions[i]->slot < slots)
+            listed[metadata->regions[i]->slot] = true;
+    for (uint32_t slot = 0; slot < slots; slot++) {
+        iris_region *known = table->slots[slot];
+        if (known && !listed[slot] && known->serial <= metadata->last_serial)
+            forget(table, known);
+    }
+    free(listed);
+    return IRIS_OK;
+}
+
+/* Of two regions with one slot or one key, the earlier must have been deregistered. Returns whether
+ * that is the known one, or there is none. */
+static bool make_way(iris_regions *table, iris_region *known, const iris_region *region)
+{
+    if (known && known->serial >= region->serial)
+        return false;
+    if (known)
+        forget(table, known);
+    return true;
+}
+
+iris_status iris_metadata_merge(iris_metadata *metadata, iris_regions *table)
+{
+    if (!metadata->partial)
+        IRIS_TRY(forget_unlisted(metadata, table));
+    for (size_t i = 0; i < metadata->count; i++) {
+        iris_region *region = metadata->regions[i];
+        const iris_interval *span = &region->span;
+        if (make_way(table, iris_regions_at(table, region->slot), region) &&
+            make_way(table, iris_regions_by_key(table, region->name, span->start, span->end),
+                     region)) {
+            IRIS_TRY(iris_regions_insert(table, region));
+            metadata->regions[i] = NULL;
+        }
+    }
+    return IRIS_OK;
+}

@@ -1,0 +1,266 @@
+/* Moving a transfer's pieces. Neighbours that take the same path go together, as a leg. */
+#include "host/agent/transfer.h"
+#include "lib/guarded_copy.h"
+
+/* What a piece takes of a turn's budget, beside its bytes. */
+#define CHECK_COST 16
+#define PIECE_COST 64
+
+/* A GPU batch with an end in host memory holds the tables until it is complete. */
+#define HOST_BATCH_BYTES ((size_t)8 << 20)
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static char *local_address(const iris_walk *walk, const iris_piece *piece)
+{
+    return (char *)(uintptr_t)(piece->local + walk->at.offset);
+}
+
+static char *mapped_address(const iris_walk *walk, const iris_piece *piece)
+{
+    return (char *)(uintptr_t)(piece->remote + walk->at.offset + walk->route.shift);
+}
+
+static bool is_streamed(const iris_transfer *transfer)
+{
+    return transfer->bytes >= transfer->peer->agent->streaming_from;
+}
+
+static iris_status check_pieces(iris_walk *walk, iris_turn *turn)
+{
+    iris_transfer *transfer = walk->transfer;
+    for (iris_piece *piece; (piece = iris_walk_piece(walk)); walk->at.piece++) {
+        const iris_status status = turn->budget ? iris_walk_route(walk, piece) : IRIS_PENDING;
+        if (status == IRIS_ERR_NOT_FOUND && transfer->requests) {
+            iris_verdict_set(&transfer->requests[piece->index], status);
+            transfer->refused_count++;
+        } else if (status != IRIS_OK) {
+            return status;
+        }
+        iris_turn_spend(turn, CHECK_COST);
+    }
+    walk->at.piece = 0;
+    return IRIS_OK;
+}
+
+/* The next piece if it belongs to the same leg, with its route set; else NULL. */
+static iris_piece *continue_leg(iris_walk *walk)
+{
+    const iris_route before = walk->route;
+    iris_piece *piece = iris_walk_piece(walk);
+    return piece && iris_walk_route(walk, piece) == IRIS_OK && walk->route.path == before.path &&
+                   walk->route.device == before.device &&
+                   walk->route.fell_back == before.fell_back &&
+                   walk->route.local_on_gpu == before.local_on_gpu &&
+                   walk->route.remote_on_gpu == before.remote_on_gpu
+               ? piece
+               : NULL;
+}
+
+static void prefetch_next_source(const iris_walk *walk, const iris_piece *piece)
+{
+    if (walk->at.piece + 1 < walk->transfer->piece_count)
+        iris_prefetch_block((const char *)(uintptr_t)(piece[1].is_write
+                                                          ? piece[1].local
+                                                          : piece[1].remote + walk->route.shift));
+}
+
+/* A gate that is shut ends the leg, and routing the piece again then says why. */
+static void copy_mapped(iris_walk *walk, iris_piece *piece, iris_turn *turn)
+{
+    iris_peer *peer = walk->transfer->peer;
+    const bool streaming = is_streamed(walk->transfer);
+    iris_access_begin(peer->channel, peer->serials, true);
+    for (; piece && turn->budget; piece = continue_leg(walk)) {
+        const iris_guard guard = {&peer->serials[piece->remote_slot], walk->route.remote_serial};
+        const size_t bytes = least(piece->bytes - walk->at.offset, IRIS_TURN_BYTES);
+        char *local = local_address(walk, piece), *mapped = mapped_address(walk, piece);
+        prefetch_next_source(walk, piece);
+        if (!iris_guarded_copy(piece->is_write ? mapped : local, piece->is_write ? local : mapped,
+                               bytes, streaming, &guard)) {
+            walk->remote_slot = 0;
+            break;
+        }
+        iris_walk_pass(walk, piece, bytes);
+        iris_turn_spend(turn, bytes + PIECE_COST);
+    }
+    iris_access_end(peer->channel);
+}
+
+static enum iris_host_end host_end_of(const iris_route *route, bool is_write)
+{
+    if (route->local_on_gpu && route->remote_on_gpu)
+        return IRIS_NO_HOST_END;
+    return route->local_on_gpu == is_write ? IRIS_TO_HOST : IRIS_FROM_HOST;
+}
+
+static iris_status fill_gpu_batch(iris_walk *walk, size_t room)
+{
+    iris_copier *copier = &walk->transfer->peer->copier;
+    for (iris_piece *piece; room && (piece = continue_leg(walk));) {
+        const size_t bytes = least(piece->bytes - walk->at.offset, room);
+        char *local = local_address(walk, piece), *mapped = mapped_address(walk, piece);
+        const iris_status status = iris_copier_try(
+            copier, walk->route.device, piece->is_write ? mapped : local,
+            piece->is_write ? local : mapped, bytes, host_end_of(&walk->route, piece->is_write));
+        if (status != IRIS_OK)
+            return status == IRIS_PENDING ? IRIS_OK : status;
+        iris_walk_pass(walk, piece, bytes);
+        room -= bytes;
+    }
+    return IRIS_OK;
+}
+
+/* A batch within GPU memory is left running, and the access with it. */
+static iris_status copy_on_gpu(iris_walk *walk, iris_turn *turn)
+{
+    iris_peer *peer = walk->transfer->peer;
+    const bool involves_host = !walk->route.local_on_gpu || !walk->route.remote_on_gpu;
+    iris_access_begin(peer->channel, peer->serials, false);
+    walk->remote_slot = 0; /* so that the gate is looked at again */
+    const iris_status status = fill_gpu_batch(walk, involves_host ? HOST_BATCH_BYTES : SIZE_MAX);
+    iris_turn_spend(turn, IRIS_TURN_BYTES);
+    if (involves_host || status != IRIS_OK || !peer->copier.batch) {
+        const iris_status finished = iris_copier_finish(&peer->copier, status);
+        iris_access_end(peer->channel);
+        return finished;
+    }
+    peer->on_gpu = walk->transfer;
+    atomic_store(&peer->gpu_epoch, atomic_load(&peer->agent->memory.serials[0]));
+    return iris_copier_start(&peer->copier);
+}
+
+static iris_status pack(iris_peer *peer, int device, const iris_message *message,
+                        char *const sources[])
+{
+    const iris_part *parts = iris_parts_of(message);
+    char *staged = iris_payload_of(message);
+    for (uint32_t i = 0; i < message->parts; staged += parts[i++].bytes) {
+        if (device >= 0) {
+            IRIS_TRY(iris_copier_add(&peer->copier, device, staged, sources[i], parts[i].bytes,
+                                     IRIS_TO_HOST));
+            continue;
+        }
+        if (i + 1 < message->parts)
+            iris_prefetch_block(sources[i + 1]);
+        iris_guarded_copy(staged, sources[i], parts[i].bytes, false, &(iris_guard){0});
+    }
+    return IRIS_OK;
+}
+
+static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *turn)
+{
+    iris_transfer *transfer = walk->transfer;
+    iris_peer *peer = transfer->peer;
+    const bool is_write = piece->is_write;
+    const int device = walk->route.device;
+    const size_t room = IRIS_MESSAGE_BYTES(least(transfer->piece_count, IRIS_MAX_PARTS),
+                                           is_write ? least(transfer->bytes, IRIS_MAX_PAYLOAD) : 0);
+    iris_message *message = peer->requests - peer->replies < IRIS_MOST_REQUESTS
+                                ? peer->channel->ops->reserve(peer->channel, room)
+                                : NULL;
+    if (!message)
+        return IRIS_PENDING;
+    *message = (iris_message){.type = is_write ? IRIS_MESSAGE_WRITE : IRIS_MESSAGE_READ,
+                              .flags = is_streamed(transfer) ? IRIS_FLAG_STREAMING : 0,
+                              .ticket = transfer->post.ticket};
+    iris_sent sent = {message->ticket, walk->at, 0, message->type};
+    char *sources[IRIS_MAX_PARTS];
+    do {
+        const uint32_t bytes =
+            (uint32_t)least(piece->bytes - walk->at.offset, IRIS_MAX_PAYLOAD - sent.bytes);
+        sources[message->parts] = local_address(walk, piece);
+        iris_parts_of(message)[message->parts++] = (iris_part){
+            piece->remote + walk->at.offset, walk->route.remote_serial, piece->remote_slot, bytes};
+        sent.bytes += bytes;
+        iris_walk_pass(walk, piece, bytes);
+    } while (sent.bytes < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
+             (piece = continue_leg(walk)) && piece->is_write == is_write);
+
+    if (is_write) {
+        message->payload_bytes = sent.bytes;
+        IRIS_TRY(iris_copier_finish(&peer->copier, pack(peer, device, message, sources)));
+    }
+    iris_turn_spend(turn, message->payload_bytes + (size_t)message->parts * PIECE_COST);
+    iris_channel_send(peer->channel, message);
+    peer->sent[peer->requests++ % IRIS_MOST_REQUESTS] = sent;
+    transfer->post.unanswered++;
+    transfer->post.unanswered_writes += is_write;
+    return IRIS_OK;
+}
+
+static iris_status move_pieces(iris_walk *walk, iris_turn *turn)
+{
+    iris_post *post = &walk->transfer->post;
+    for (iris_piece *piece; (piece = iris_walk_piece(walk));) {
+        IRIS_TRY(turn->budget ? iris_walk_route(walk, piece) : IRIS_PENDING);
+        post->paths |= walk->route.path;
+        post->fell_back |= walk->route.fell_back;
+        if (walk->route.path == IRIS_PATH_MAPPED)
+            copy_mapped(walk, piece, turn);
+        else if (walk->route.path == IRIS_PATH_GPU)
+            IRIS_TRY(copy_on_gpu(walk, turn));
+        else
+            IRIS_TRY(send_request(walk, piece, turn));
+    }
+    return IRIS_OK;
+}
+
+static iris_status walk_on(iris_transfer *transfer, iris_turn *turn,
+                           iris_status (*pass)(iris_walk *, iris_turn *))
+{
+    iris_peer *peer = transfer->peer;
+    iris_walk walk = {transfer, transfer->post.at};
+    peer->copier.calls = 0;
+    pthread_rwlock_rdlock(&peer->agent->tables);
+    const iris_status status = pass(&walk, turn);
+    pthread_rwlock_unlock(&peer->agent->tables);
+    transfer->post.at = walk.at;
+    transfer->post.gpu_calls += peer->copier.calls;
+    return status;
+}
+
+iris_status iris_transfer_check(iris_transfer *transfer, iris_turn *turn)
+{
+    return transfer->peer->serials ? walk_on(transfer, turn, check_pieces) : IRIS_PENDING;
+}
+
+iris_status iris_transfer_move(iris_transfer *transfer, iris_turn *turn)
+{
+    return walk_on(transfer, turn, move_pieces);
+}
+
+static iris_status unpack(iris_walk *walk, const char *data, size_t left)
+{
+    iris_transfer *transfer = walk->transfer;
+    const bool streaming = is_streamed(transfer);
+    for (size_t bytes; left; left -= bytes, data += bytes) {
+        iris_piece *piece = iris_walk_piece(walk);
+        const iris_region *region;
+        IRIS_TRY(iris_local_region(transfer, piece, &region));
+        bytes = least(piece->bytes - walk->at.offset, left);
+        if (region->gpu >= 0)
+            IRIS_TRY(iris_copier_add(&transfer->peer->copier, region->gpu,
+                                     local_address(walk, piece), data, bytes, IRIS_FROM_HOST));
+        else
+            iris_guarded_copy(local_address(walk, piece), data, bytes, streaming, &(iris_guard){0});
+        iris_walk_pass(walk, piece, bytes);
+    }
+    return IRIS_OK;
+}
+
+iris_status iris_transfer_land(iris_transfer *transfer, const iris_sent *sent, const char *data)
+{
+    iris_peer *peer = transfer->peer;
+    peer->copier.calls = 0;
+    pthread_rwlock_rdlock(&peer->agent->tables);
+    const iris_status status = iris_copier_finish(
+        &peer->copier, unpack(&(iris_walk){transfer, sent->start}, data, sent->bytes));
+    iris_copy_fence();
+    pthread_rwlock_unlock(&peer->agent->tables);
+    transfer->post.gpu_calls += peer->copier.calls;
+    return status;
+}

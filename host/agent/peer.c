@@ -1,0 +1,431 @@
+/* Adding, finding and removing peers. */
+#include "host/agent/peer.h"
+
+#include "host/agent/guest.h"
+#include "host/agent/ring.h"
+#include "lib/cpu/memfd.h"
+#include "lib/thread.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+iris_peer *iris_peer_ref(iris_peer *peer)
+{
+    atomic_fetch_add(&peer->references, 1);
+    return peer;
+}
+
+void iris_peer_unref(iris_peer *peer)
+{
+    if (!peer || atomic_fetch_sub(&peer->references, 1) != 1)
+        return;
+    iris_regions_clear(&peer->known);
+    pthread_cond_destroy(&peer->changed);
+    pthread_mutex_destroy(&peer->lock);
+    iris_agent_unref(peer->agent);
+    free(peer->failure);
+    free(peer);
+}
+
+void iris_peer_lock(iris_peer *peer)
+{
+    if (pthread_mutex_trylock(&peer->lock) == 0)
+        return;
+    atomic_fetch_add(&peer->lock_seekers, 1);
+    pthread_mutex_lock(&peer->lock);
+    atomic_fetch_sub(&peer->lock_seekers, 1);
+}
+
+bool iris_peer_try_lock(iris_peer *peer)
+{
+    return atomic_load(&peer->lock_seekers) == 0 && pthread_mutex_trylock(&peer->lock) == 0;
+}
+
+iris_status iris_peer_fail_ended(const iris_peer *peer)
+{
+    const char *name = peer->card.name;
+    if (peer->failure)
+        return iris_fail(peer->failure->status, "the connection to '%s' failed: %s", name,
+                         peer->failure->text);
+    switch (atomic_load(&peer->ending)) {
+    case IRIS_ENDED_DIED:
+        return iris_fail(IRIS_ERR_PEER, "peer '%s' has died", name);
+    case IRIS_ENDED_LEFT:
+        return iris_fail(IRIS_ERR_PEER, "peer '%s' has left", name);
+    case IRIS_ENDED_DETACHED:
+        return iris_fail(IRIS_ERR_PEER, "peer '%s' has closed the connection; add it again", name);
+    default:
+        if (peer->is_replaced)
+            return iris_fail(IRIS_ERR_PEER, "peer '%s' has restarted; prepare anew", name);
+        return iris_fail(IRIS_ERR_PEER, "peer '%s' was removed", name);
+    }
+}
+
+iris_status iris_peer_check(iris_peer *peer)
+{
+    if (!iris_peer_has_ended(peer))
+        return IRIS_OK;
+    iris_peer_lock(peer);
+    const iris_status status = iris_peer_fail_ended(peer);
+    pthread_mutex_unlock(&peer->lock);
+    return status;
+}
+
+/* The tree's items are the names inside the peers. */
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(left, right);
+}
+
+static iris_peer *peer_with_name(const char *name)
+{
+    return (iris_peer *)(void *)(name - offsetof(iris_peer, card.name));
+}
+
+static iris_peer *look_up(iris_agent *agent, const char *name)
+{
+    pthread_mutex_lock(&agent->lock);
+    const char *const *found = tfind(name, &agent->peers_by_name, compare_names);
+    iris_peer *peer = found ? iris_peer_ref(peer_with_name(*found)) : NULL;
+    pthread_mutex_unlock(&agent->lock);
+    return peer;
+}
+
+/* The agent's thread cancels its transfers and closes it. */
+static void bid_farewell(iris_peer *peer, enum iris_ending farewell, bool is_replaced)
+{
+    iris_peer_lock(peer);
+    if (!peer->farewell) {
+        peer->is_replaced = is_replaced;
+        peer->farewell = farewell;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    iris_attend(peer->agent, 0);
+}
+
+/* Holds `peering`, and a reference of the caller's. */
+static void unlist(iris_peer *peer, bool is_replaced)
+{
+    iris_agent *agent = peer->agent;
+    pthread_mutex_lock(&agent->lock);
+    tdelete(peer->card.name, &agent->peers_by_name, compare_names);
+    pthread_mutex_unlock(&agent->lock);
+    bid_farewell(peer, IRIS_ENDED_DETACHED, is_replaced);
+    atomic_fetch_sub(&peer->references, 1);
+}
+
+static iris_status open_channel(iris_peer *peer, const iris_metadata *metadata)
+{
+    iris_agent *agent = peer->agent;
+    const iris_card *card = &metadata->card;
+    if (card->protocol != IRIS_PROTOCOL)
+        return iris_fail(IRIS_ERR_MISMATCH,
+                         "it speaks protocol %" PRIu64 " and Iris " IRIS_VERSION
+                         " speaks %d; use one release on both",
+                         card->protocol, IRIS_PROTOCOL);
+    if (!iris_same_host(&agent->card.identity, &card->identity))
+        return iris_fail(IRIS_ERR_UNSUPPORTED,
+                         "it is on another host (%s) or in another network namespace",
+                         card->identity.host_name);
+    return iris_ring_connect(agent->poller, &agent->card, card, &peer->channel);
+}
+
+/* Connects to a new peer and lists it, in place of `old` unless that is NULL. Holds `peering`. */
+static iris_status connect_peer(iris_agent *agent, iris_metadata *metadata, iris_peer *old)
+{
+    iris_peer *peer = calloc(1, sizeof *peer);
+    if (!peer)
+        return iris_fail_no_memory();
+    atomic_init(&peer->references, 1);
+    peer->agent = iris_agent_ref(agent);
+    peer->card = metadata->card;
+    peer->regions =
+        iris_same_incarnation(&agent->card, &peer->card) ? &agent->memory.regions : &peer->known;
+    peer->copier.gpus = &agent->gpus;
+    peer->oldest_ticket = peer->next_ticket = 1;
+    pthread_mutex_init(&peer->lock, NULL);
+    iris_condition_init(&peer->changed);
+    iris_status status = iris_metadata_merge(metadata, &peer->known);
+    if (status == IRIS_OK)
+        status = open_channel(peer, metadata);
+    if (status != IRIS_OK) {
+        iris_peer_unref(peer);
+        return status;
+    }
+
+    if (old)
+        unlist(old, true);
+    pthread_mutex_lock(&agent->lock);
+    const bool listed = tsearch(peer->card.name, &agent->peers_by_name, compare_names) != NULL;
+    if (listed)
+        iris_peer_ref(peer);
+    else
+        peer->farewell = IRIS_ENDED_DETACHED;
+    peer->next = agent->peers;
+    agent->peers = peer;
+    pthread_mutex_unlock(&agent->lock);
+    iris_attend(agent, 0);
+    return listed ? IRIS_OK : iris_fail_no_memory();
+}
+
+/* Also finds a death that the agent's thread has yet to hear of. */
+static bool is_there(iris_peer *peer)
+{
+    iris_peer_lock(peer);
+    if (!iris_peer_has_ended(peer) &&
+        (peer->ending = peer->channel->ops->ending(peer->channel, true)))
+        iris_attend(peer->agent, 0);
+    pthread_mutex_unlock(&peer->lock);
+    return !iris_peer_has_ended(peer);
+}
+
+static iris_status add_or_refresh(iris_agent *agent, iris_metadata *metadata)
+{
+    if (agent->closing)
+        return iris_fail(IRIS_ERR_PEER, "agent '%s' is leaving", agent->card.name);
+    iris_peer *old = look_up(agent, metadata->card.name);
+    iris_status status;
+    if (old && iris_same_incarnation(&old->card, &metadata->card) && is_there(old)) {
+        pthread_rwlock_wrlock(&agent->tables);
+        status = iris_metadata_merge(metadata, &old->known);
+        pthread_rwlock_unlock(&agent->tables);
+    } else {
+        status = connect_peer(agent, metadata, old);
+    }
+    iris_peer_unref(old);
+    return status;
+}
+
+static iris_status add_described(iris_agent *agent, iris_metadata *metadata)
+{
+    pthread_mutex_lock(&agent->peering);
+    const iris_status status = add_or_refresh(agent, metadata);
+    pthread_mutex_unlock(&agent->peering);
+    if (status != IRIS_OK)
+        iris_error_prefix("cannot add '%s': ", metadata->card.name);
+    return status;
+}
+
+iris_status iris_peer_add(iris_agent *agent, const void *data, size_t bytes,
+                          char name[IRIS_NAME_BYTES])
+{
+    iris_metadata metadata;
+    iris_status status = iris_metadata_read(data, bytes, &metadata);
+    if (status == IRIS_OK && strcmp(metadata.card.name, agent->card.name) != 0)
+        status = add_described(agent, &metadata);
+    else if (status == IRIS_OK && !iris_same_incarnation(&metadata.card, &agent->card))
+        status = iris_fail(IRIS_ERR_ARGUMENT,
+                           "the metadata is of another agent named '%s'; names must differ",
+                           metadata.card.name);
+    if (status == IRIS_OK && name)
+        snprintf(name, IRIS_NAME_BYTES, "%s", metadata.card.name);
+    iris_metadata_free(&metadata);
+    return status;
+}
+
+iris_status iris_agent_add_peer(iris_agent *agent, const void *metadata, size_t bytes,
+                                char name[IRIS_NAME_BYTES])
+{
+    return iris_agent_report(agent, __func__,
+                             agent ? iris_peer_add(agent, metadata, bytes, name)
+                                   : iris_fail(IRIS_ERR_ARGUMENT, "agent is NULL"));
+}
+
+static iris_status fail_unknown(const char *name)
+{
+    return iris_fail(IRIS_ERR_NOT_FOUND, "there is no peer '%.255s'; add its metadata first", name);
+}
+
+iris_status iris_peer_find(iris_agent *agent, const char *name, iris_peer **out)
+{
+    IRIS_NEED(agent);
+    if (!name)
+        return iris_fail(IRIS_ERR_ARGUMENT, "peer is NULL");
+    iris_peer *peer = look_up(agent, name);
+    if (!peer && strcmp(name, agent->card.name) == 0) {
+        IRIS_TRY(add_described(agent, &(iris_metadata){.card = agent->card}));
+        peer = look_up(agent, name);
+    }
+    *out = peer;
+    return peer ? IRIS_OK : fail_unknown(name);
+}
+
+static iris_status check_peer(iris_agent *agent, const char *name)
+{
+    iris_peer *peer;
+    IRIS_TRY(iris_peer_find(agent, name, &peer));
+    const iris_status status = is_there(peer) ? IRIS_OK : iris_peer_check(peer);
+    iris_peer_unref(peer);
+    return status;
+}
+
+iris_status iris_agent_check_peer(iris_agent *agent, const char *peer)
+{
+    return iris_agent_report(agent, __func__, check_peer(agent, peer));
+}
+
+static iris_status await_closing(iris_peer *peer, double deadline)
+{
+    iris_peer_lock(peer);
+    while (peer->channel && iris_condition_wait(&peer->changed, &peer->lock, deadline))
+        continue;
+    const bool is_open = peer->channel != NULL;
+    pthread_mutex_unlock(&peer->lock);
+    return is_open ? iris_fail(IRIS_ERR_TIMEOUT,
+                               "a transfer to '%s' could not be stopped within %g s, and may yet "
+                               "land",
+                               peer->card.name, peer->agent->settings.timeout)
+                   : IRIS_OK;
+}
+
+/* Unlists a peer, if `card` is NULL or its own, and gives a reference to it. */
+static iris_peer *take_out(iris_agent *agent, const char *name, const iris_card *card)
+{
+    pthread_mutex_lock(&agent->peering);
+    iris_peer *peer = look_up(agent, name);
+    const bool matches = peer && (!card || iris_same_incarnation(&peer->card, card));
+    if (matches)
+        unlist(peer, false);
+    else
+        iris_peer_unref(peer);
+    pthread_mutex_unlock(&agent->peering);
+    return matches ? peer : NULL;
+}
+
+static iris_status remove_peer(iris_agent *agent, const char *peer)
+{
+    IRIS_NEED(agent);
+    IRIS_NEED(peer);
+    iris_peer *removed = take_out(agent, peer, NULL);
+    if (!removed)
+        return strcmp(peer, agent->card.name) == 0 ? IRIS_OK : fail_unknown(peer);
+    const iris_status status = await_closing(removed, iris_agent_deadline(agent, iris_now()));
+    iris_peer_unref(removed);
+    return status;
+}
+
+iris_status iris_agent_remove_peer(iris_agent *agent, const char *peer)
+{
+    return iris_agent_report(agent, __func__, remove_peer(agent, peer));
+}
+
+bool iris_peer_drop(iris_agent *agent, const iris_card *card)
+{
+    iris_peer *removed = take_out(agent, card->name, card);
+    iris_peer_unref(removed);
+    return removed != NULL;
+}
+
+void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_ending ending)
+{
+    for (iris_peer *peer = agent->peers; peer; peer = peer->next) {
+        if (!iris_same_incarnation(&peer->card, card))
+            continue;
+        peer->is_announced = true;
+        atomic_compare_exchange_strong(&peer->ending, &(enum iris_ending){IRIS_STILL_OPEN}, ending);
+    }
+}
+
+/* A peer's death is announced after its notifications, so its guest has to end first. */
+static bool may_close(iris_peer *peer)
+{
+    if (!peer->ending || peer->failure || peer->is_announced)
+        return true;
+    iris_door_catch_up(peer->agent);
+    return peer->ending == IRIS_ENDED_DETACHED || !iris_guest_from(peer->agent, &peer->card);
+}
+
+static void unlink_peer(iris_peer *peer)
+{
+    iris_agent *agent = peer->agent;
+    pthread_mutex_lock(&agent->lock);
+    iris_peer *before = agent->peers;
+    while (before != peer && before->next != peer)
+        before = before->next;
+    if (before == peer)
+        agent->peers = peer->next;
+    else
+        before->next = peer->next;
+    pthread_mutex_unlock(&agent->lock);
+}
+
+void iris_peer_close_if_idle(iris_peer *peer, bool by_force)
+{
+    iris_agent *agent = peer->agent;
+    if (!by_force && !iris_peer_has_ended(peer))
+        return;
+    iris_peer_lock(peer);
+    const bool is_idle = iris_peer_is_idle(peer);
+    pthread_mutex_unlock(&peer->lock);
+    if (!by_force && (!is_idle || !may_close(peer)))
+        return;
+
+    iris_peer_lock(peer);
+    iris_peer_abandon_transfers(peer);
+    if (!peer->copier.batch)
+        iris_imports_end(peer);
+    iris_copier_end(&peer->copier);
+    if (peer->serials)
+        iris_memfd_close_import(NULL, (char *)peer->serials, IRIS_SERIALS_BYTES);
+    peer->serials = NULL;
+    peer->channel->ops->close(peer->channel, peer->farewell ? peer->farewell : IRIS_ENDED_DETACHED);
+    peer->channel = NULL;
+    pthread_rwlock_wrlock(&agent->tables);
+    iris_regions_clear(&peer->known);
+    pthread_rwlock_unlock(&agent->tables);
+    unlink_peer(peer);
+    pthread_cond_broadcast(&peer->changed);
+    pthread_mutex_unlock(&peer->lock);
+    if (peer->ending && !peer->is_announced)
+        iris_announce_ending(agent, peer->ending, peer->card.name);
+    iris_peer_unref(peer);
+}
+
+bool iris_peers_use_gpu(iris_agent *agent, uint64_t epoch)
+{
+    for (const iris_peer *peer = agent->peers; peer; peer = peer->next)
+        if (atomic_load(&peer->gpu_epoch) - 1 < epoch - 1)
+            return true;
+    return false;
+}
+
+/* A reference to an open peer, or with `staying` to one that has had no farewell; or NULL. */
+static iris_peer *any_peer(iris_agent *agent, bool staying)
+{
+    pthread_mutex_lock(&agent->lock);
+    iris_peer *peer = agent->peers;
+    while (peer && staying && peer->farewell)
+        peer = peer->next;
+    if (peer)
+        iris_peer_ref(peer);
+    pthread_mutex_unlock(&agent->lock);
+    return peer;
+}
+
+iris_status iris_peers_leave(iris_agent *agent)
+{
+    pthread_mutex_lock(&agent->peering);
+    agent->closing = true;
+    pthread_mutex_unlock(&agent->peering);
+    for (iris_peer *peer; (peer = any_peer(agent, true)); iris_peer_unref(peer))
+        bid_farewell(peer, IRIS_ENDED_LEFT, false);
+    const double deadline = iris_agent_deadline(agent, iris_now());
+    iris_status status = IRIS_OK;
+    for (iris_peer *peer; status == IRIS_OK && (peer = any_peer(agent, false));
+         iris_peer_unref(peer))
+        status = await_closing(peer, deadline);
+    return status;
+}
+
+static void forget_named(void *name)
+{
+    iris_peer_unref(peer_with_name(name));
+}
+
+void iris_peers_forget(iris_agent *agent)
+{
+    tdestroy(agent->peers_by_name, forget_named);
+}

@@ -1,0 +1,136 @@
+/* The initiator's side of a channel. Whoever holds a peer's lock moves its transfers on: the thread
+ * that posts, one that waits, or else the agent's own. */
+#ifndef IRIS_HOST_AGENT_PEER_H
+#define IRIS_HOST_AGENT_PEER_H
+
+#include "host/agent/agent.h"
+
+#define IRIS_MOST_REQUESTS 256
+
+/* Tests this close together are a tight loop. */
+#define IRIS_POLL_SECONDS 20e-6
+/* While a peer has a helper, and just after, the agent's thread looks at it this often. */
+#define IRIS_HELP_SECONDS 1e-3
+
+/* A place in a transfer's pieces. */
+typedef struct iris_cursor {
+    size_t piece;
+    uint64_t offset;
+} iris_cursor;
+
+/* A message that awaits its reply. */
+typedef struct iris_sent {
+    uint64_t ticket;
+    iris_cursor start;
+    uint32_t bytes;
+    uint8_t type;
+} iris_sent;
+
+/* One of the peer's backings, mapped for one of this agent's GPUs or for its CPU. */
+typedef struct iris_import iris_import;
+
+typedef struct iris_imports {
+    void *by_backing; /* for tsearch(); those of one backing are chained */
+    iris_import *last_used;
+    iris_import *borrowing; /* the one that is under way */
+    bool has_asked;
+    uint64_t recalls_obeyed, recalls_reported;
+} iris_imports;
+
+struct iris_peer {
+    atomic_int references;
+    iris_agent *agent;
+    iris_card card;
+    iris_peer *next;
+    iris_regions known;
+    iris_regions *regions; /* `known`, or the agent's own */
+
+    _Atomic double helped_at; /* when a thread that waits last took a turn */
+    atomic_bool has_helper;
+    atomic_int lock_seekers;
+    _Atomic uint64_t gpu_epoch; /* the agent's, when the running GPU batch began; or 0 */
+    /* Why it takes no more transfers: this agent's farewell, or how the peer ended. */
+    _Atomic enum iris_ending farewell, ending;
+    bool is_replaced, is_announced;
+
+    pthread_mutex_t lock; /* guards what follows, and the state of the peer's transfers */
+    pthread_cond_t changed;
+    iris_channel *channel; /* NULL once it is closed */
+    const _Atomic uint64_t *serials;
+    iris_first_error *failure; /* what broke the channel, if that is known */
+    iris_imports imports;
+    iris_copier copier;
+    iris_transfer *on_gpu; /* whose batch is running */
+
+    iris_transfer *first_waiting, *last_waiting;
+    iris_transfer *running[IRIS_WINDOW]; /* by ticket */
+    uint64_t oldest_ticket, next_ticket;
+    double progress_at;
+    iris_sent sent[IRIS_MOST_REQUESTS];
+    uint64_t requests, replies;
+    uint64_t notified, credited; /* costs */
+};
+
+/* peer.c */
+
+/* Gives a reference, even to a peer that has ended. */
+iris_status iris_peer_find(iris_agent *agent, const char *name, iris_peer **out);
+iris_peer *iris_peer_ref(iris_peer *peer);
+void iris_peer_unref(iris_peer *peer);
+
+/* Gets in ahead of a thread that takes turn after turn. */
+void iris_peer_lock(iris_peer *peer);
+bool iris_peer_try_lock(iris_peer *peer);
+
+static inline bool iris_peer_has_ended(const iris_peer *peer)
+{
+    return atomic_load(&peer->farewell) || atomic_load(&peer->ending);
+}
+
+/* Fails, with the reason, if the peer has ended. */
+iris_status iris_peer_check(iris_peer *peer);
+iris_status iris_peer_fail_ended(const iris_peer *peer);
+
+iris_status iris_peer_add(iris_agent *agent, const void *data, size_t bytes,
+                          char name[IRIS_NAME_BYTES]);
+
+/* Without waiting. Returns whether that incarnation was a peer. */
+bool iris_peer_drop(iris_agent *agent, const iris_card *card);
+
+/* For the agent's thread: closes a peer that has ended and has no transfers, or with `by_force`
+ * any. */
+void iris_peer_close_if_idle(iris_peer *peer, bool by_force);
+
+/* A guest's end showed that its agent is gone, and is being announced. */
+void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_ending ending);
+
+/* Whether a GPU batch from before the epoch is running. Holds the agent's lock. */
+bool iris_peers_use_gpu(iris_agent *agent, uint64_t epoch);
+
+iris_status iris_peers_leave(iris_agent *agent);
+void iris_peers_forget(iris_agent *agent);
+
+/* imports.c; all hold the peer's lock. */
+
+/* Where a region is mapped for `device`, as the distance from its own addresses. IRIS_PENDING while
+ * that is being arranged; IRIS_ERR_UNSUPPORTED, after one warning, if it cannot be. */
+iris_status iris_imports_find(iris_peer *peer, const iris_region *region, int device,
+                              uint64_t *shift);
+iris_status iris_imports_take_loan(iris_peer *peer, const iris_message *message);
+void iris_imports_recall(iris_peer *peer, uint64_t backing);
+void iris_imports_send(iris_peer *peer);
+void iris_imports_end(iris_peer *peer);
+
+/* engine.c; all hold the peer's lock. */
+
+void iris_peer_advance(iris_peer *peer, iris_turn *turn);
+
+static inline bool iris_peer_is_idle(const iris_peer *peer)
+{
+    return !peer->first_waiting && peer->oldest_ticket == peer->next_ticket;
+}
+
+/* Ends every transfer at once, whatever may still be under way. */
+void iris_peer_abandon_transfers(iris_peer *peer);
+
+#endif

@@ -1,0 +1,92 @@
+/* The messages between an initiator and a target. */
+#ifndef IRIS_HOST_AGENT_PROTOCOL_H
+#define IRIS_HOST_AGENT_PROTOCOL_H
+
+#include "lib/error.h"
+
+#include <stdbool.h>
+
+/* Agents that differ in this refuse each other. */
+#define IRIS_PROTOCOL 1
+
+#define IRIS_MAX_PARTS 512
+#define IRIS_MAX_PAYLOAD ((size_t)128 << 10)
+
+/* How many transfers to one peer run at once. */
+#define IRIS_WINDOW 64
+
+/* A sender starts no notification while the receiver holds this much of its earlier ones. */
+#define IRIS_CREDIT_BYTES ((uint64_t)4 << 20)
+#define IRIS_NOTIFICATION_COST(bytes) ((uint64_t)(bytes) + 128)
+
+enum iris_message_type {
+    /* To the target. Each of the first two gets one reply, in order. */
+    IRIS_MESSAGE_WRITE = 1,
+    IRIS_MESSAGE_READ,
+    IRIS_MESSAGE_NOTIFY,   /* a fragment; value: the whole size */
+    IRIS_MESSAGE_BORROW,   /* one part, for its region; ticket: the chunk; value: the GPU + 1 */
+    IRIS_MESSAGE_RETURNED, /* value: how many recalls were obeyed in all */
+    /* To the initiator. */
+    IRIS_MESSAGE_WELCOME, /* with the descriptor of the target's serials */
+    IRIS_MESSAGE_REPLY,   /* the data of a read; or a status, and its text */
+    IRIS_MESSAGE_LOAN,    /* an iris_loan; or a status, and its text */
+    IRIS_MESSAGE_RECALL,  /* value: the backing to unmap */
+    IRIS_MESSAGE_CREDIT   /* value: the cost of the notifications taken in all */
+};
+
+enum iris_message_flag {
+    IRIS_FLAG_STREAMING = 1, /* the transfer is too large for the cache */
+    IRIS_FLAG_FIRST = 2,     /* of a notification's fragments */
+    IRIS_FLAG_HAS_FD = 4
+};
+
+/* The parts follow, and then the payload from the next multiple of 64 bytes. */
+typedef struct iris_message {
+    uint32_t bytes; /* of all that */
+    uint8_t type, flags, status, unused;
+    uint32_t parts;
+    uint32_t payload_bytes;
+    uint64_t ticket; /* of the post */
+    uint64_t value;
+} iris_message;
+
+typedef struct iris_part {
+    uint64_t address, serial;
+    uint32_t slot, bytes;
+} iris_part;
+
+/* One chunk of the allocation behind a region. */
+typedef struct iris_loan {
+    uint64_t base, size; /* of the whole, at the target */
+    uint64_t chunk_bytes;
+    uint32_t sharing;
+    int16_t device;
+    uint16_t as_it_is; /* the initiator shares the process, and uses the same addresses */
+    unsigned char handle[64];
+} iris_loan;
+
+_Static_assert(sizeof(iris_message) == 32 && sizeof(iris_part) == 24 && sizeof(iris_loan) == 96,
+               "other processes rely on these layouts");
+
+#define IRIS_MESSAGE_BYTES(parts, payload_bytes) \
+    ((sizeof(iris_message) + (parts) * sizeof(iris_part) + 63) / 64 * 64 + (payload_bytes))
+#define IRIS_LARGEST_MESSAGE IRIS_MESSAGE_BYTES(IRIS_MAX_PARTS, IRIS_MAX_PAYLOAD)
+
+static inline iris_part *iris_parts_of(const iris_message *message)
+{
+    return (iris_part *)(message + 1);
+}
+
+static inline char *iris_payload_of(const iris_message *message)
+{
+    return (char *)message + IRIS_MESSAGE_BYTES(message->parts, 0);
+}
+
+static inline bool iris_message_is_sound(const iris_message *message)
+{
+    return message->parts <= IRIS_MAX_PARTS && message->payload_bytes <= IRIS_MAX_PAYLOAD &&
+           message->bytes == IRIS_MESSAGE_BYTES(message->parts, message->payload_bytes) &&
+           message->status < IRIS_PENDING;
+}
+
+#endif

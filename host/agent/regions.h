@@ -1,0 +1,95 @@
+/* A table of regions: an agent's own, or those that it knows of a peer. */
+#ifndef IRIS_HOST_AGENT_REGIONS_H
+#define IRIS_HOST_AGENT_REGIONS_H
+
+#include "lib/error.h"
+#include "lib/intervals.h"
+
+#include <iris/agent.h>
+
+#include <stdatomic.h>
+
+/* An agent shows its peers one word for each slot: the serial of the region there, or zero. Slot 0
+ * holds no region. Its word is the epoch, which grows with every deregistration. */
+#define IRIS_MAX_SLOTS ((uint32_t)1 << 22)
+#define IRIS_SERIALS_BYTES (IRIS_MAX_SLOTS * sizeof(uint64_t))
+
+typedef struct iris_region {
+    iris_interval span;
+    uint64_t serial;  /* never reused by its owner */
+    uint64_t backing; /* the owner's number for the allocation, or 0 for ordinary host memory */
+    uint64_t stamp;   /* when it entered this table */
+    uint32_t slot;
+    int gpu; /* -1: the CPU copies it */
+    iris_memory_kind kind;
+    bool read_only;
+    const char *name; /* or NULL */
+
+    /* The owner's alone. */
+    uint64_t registrations;
+    struct iris_backing *held;
+} iris_region;
+
+/* All zero is an empty one. */
+typedef struct iris_regions {
+    iris_interval *spans;
+    void *by_key; /* the name or, without one, the range */
+    iris_region **slots;
+    uint32_t slot_room;
+    size_t count;
+    /* The latest stamp. What is prepared now is bound to regions up to it, so that it never reaches
+     * a later region at the same address. */
+    uint64_t horizon;
+} iris_regions;
+
+/* A copy with its own name, for free(). */
+iris_region *iris_region_copy(const iris_region *model);
+
+/* Its slot and its key must be vacant. */
+iris_status iris_regions_insert(iris_regions *table, iris_region *region);
+void iris_regions_remove(iris_regions *table, iris_region *region);
+
+/* Frees the regions too. */
+void iris_regions_clear(iris_regions *table);
+
+static inline iris_region *iris_regions_at(const iris_regions *table, uint32_t slot)
+{
+    return slot < table->slot_room ? table->slots[slot] : NULL;
+}
+
+static inline bool iris_region_holds(const iris_region *region, uint64_t address, uint64_t bytes)
+{
+    return address >= region->span.start && address <= region->span.end &&
+           bytes <= region->span.end - address;
+}
+
+iris_region *iris_regions_by_key(const iris_regions *table, const char *name, uint64_t start,
+                                 uint64_t end);
+
+/* Which regions count: those up to a horizon and, given the owner's serials, still there. */
+typedef struct iris_region_filter {
+    uint64_t horizon;
+    const _Atomic uint64_t *serials;
+} iris_region_filter;
+
+static inline bool iris_region_counts(const iris_region *region, const iris_region_filter *filter)
+{
+    return region->stamp <= filter->horizon &&
+           (!filter->serials || atomic_load(&filter->serials[region->slot]) == region->serial);
+}
+
+/* A region that holds all of a block, or NULL. */
+iris_region *iris_regions_cover(const iris_regions *table, uint64_t address, uint64_t bytes,
+                                const iris_region_filter *filter);
+
+static inline uint64_t iris_block_count(const iris_descriptor *descriptor)
+{
+    return descriptor->count ? descriptor->count : 1;
+}
+
+/* The address of one block of a descriptor, and its region, which is NULL if the block is empty.
+ * *region may hold a guess, from the same table under the same lock. */
+iris_status iris_regions_resolve(const iris_regions *table, const iris_descriptor *descriptor,
+                                 uint64_t block, uint64_t *address, iris_region **region);
+
+#endif

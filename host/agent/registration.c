@@ -1,0 +1,342 @@
+/* Registering memory, and taking it back from peers. */
+#include "host/agent/backing.h"
+#include "host/agent/guest.h"
+#include "host/agent/peer.h"
+#include "lib/cpu/memfd.h"
+#include "lib/process.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A region that is out of the table, but that peers may still be using. */
+typedef struct iris_retiree {
+    iris_region *region;
+    iris_withdrawal withdrawal;
+    struct iris_retiree *next;
+} iris_retiree;
+
+iris_status iris_memory_start(iris_agent *agent)
+{
+    iris_own_memory *memory = &agent->memory;
+    IRIS_TRY(iris_memfd_allocate(NULL, IRIS_SERIALS_BYTES, &memory->shown));
+    memory->serials = (void *)memory->shown.base;
+    memory->slot_count = 1;
+    atomic_store(&memory->serials[0], 1);
+    return IRIS_OK;
+}
+
+static void free_retiree(iris_retiree *retiree)
+{
+    free(retiree->region);
+    free(retiree);
+}
+
+void iris_memory_end(iris_agent *agent)
+{
+    iris_own_memory *memory = &agent->memory;
+    for (iris_retiree *retiree = memory->retirees, *next; retiree; retiree = next) {
+        next = retiree->next;
+        free_retiree(retiree);
+    }
+    iris_regions_clear(&memory->regions);
+    tdestroy(memory->backings, free);
+    free(memory->vacant_slots);
+    if (memory->shown.base)
+        iris_memfd_release(NULL, &memory->shown);
+}
+
+/* Keeps room to list every slot as vacant, so that deregistering cannot fail for that. */
+static iris_status make_slot_vacant(iris_own_memory *memory)
+{
+    if (memory->vacant_count)
+        return IRIS_OK;
+    if (memory->slot_count == IRIS_MAX_SLOTS)
+        return iris_fail(IRIS_ERR_MEMORY, "an agent holds at most %u regions; register larger ones",
+                         IRIS_MAX_SLOTS - 1);
+    if (memory->slot_count > memory->slot_room) {
+        const uint32_t room = 2 * memory->slot_count + 64;
+        uint32_t *slots = realloc(memory->vacant_slots, room * sizeof *slots);
+        if (!slots)
+            return iris_fail_no_memory();
+        memory->vacant_slots = slots;
+        memory->slot_room = room;
+    }
+    memory->vacant_slots[memory->vacant_count++] = memory->slot_count++;
+    return IRIS_OK;
+}
+
+/* Takes *backing, unless an equal one is known. */
+static iris_status hold_backing(iris_own_memory *memory, iris_region *region,
+                                iris_backing **backing)
+{
+    iris_backing **known = tsearch(*backing, &memory->backings, iris_backing_compare);
+    if (!known)
+        return iris_fail_no_memory();
+    if (*known == *backing) {
+        (*known)->number = ++memory->last_backing;
+        *backing = NULL;
+    }
+    region->held = *known;
+    region->held->regions++;
+    region->backing = region->held->number;
+    return IRIS_OK;
+}
+
+/* Returns whether the region was the last in its backing. */
+static bool drop_backing(iris_own_memory *memory, iris_region *region)
+{
+    if (!region->held || --region->held->regions)
+        return false;
+    tdelete(region->held, &memory->backings, iris_backing_compare);
+    free(region->held);
+    return true;
+}
+
+static iris_status insert(iris_own_memory *memory, const iris_region *model, iris_backing **backing)
+{
+    IRIS_TRY(make_slot_vacant(memory));
+    iris_region *region = iris_region_copy(model);
+    if (!region)
+        return iris_fail_no_memory();
+    region->slot = memory->vacant_slots[memory->vacant_count - 1];
+    region->serial = memory->last_serial + 1;
+    region->registrations = 1;
+    iris_status status = *backing ? hold_backing(memory, region, backing) : IRIS_OK;
+    if (status == IRIS_OK)
+        status = iris_regions_insert(&memory->regions, region);
+    if (status != IRIS_OK) {
+        drop_backing(memory, region);
+        free(region);
+        return status;
+    }
+    memory->vacant_count--;
+    atomic_store(&memory->serials[region->slot], ++memory->last_serial);
+    return IRIS_OK;
+}
+
+/* Shuts the region's gate, and adds it to a list. Holds the tables. */
+static iris_status retire(iris_own_memory *memory, iris_region *region, iris_retiree **list)
+{
+    iris_retiree *retiree = malloc(sizeof *retiree);
+    if (!retiree)
+        return iris_fail_no_memory();
+    iris_regions_remove(&memory->regions, region);
+    memory->vacant_slots[memory->vacant_count++] = region->slot;
+    atomic_store(&memory->serials[region->slot], 0);
+    const bool is_ipc = region->held && region->held->chunks[0].sharing == IRIS_SHARING_IPC;
+    const bool was_last = drop_backing(memory, region);
+    const iris_withdrawal withdrawal = {atomic_fetch_add(&memory->serials[0], 1) + 1,
+                                        region->backing, was_last, was_last && is_ipc};
+    *retiree = (iris_retiree){region, withdrawal, *list};
+    *list = retiree;
+    return IRIS_OK;
+}
+
+static iris_status await_withdrawal(iris_agent *agent, const iris_withdrawal *withdrawal,
+                                    double deadline)
+{
+    iris_wait wait = {.patience.crowded = true};
+    for (const double start = iris_now();; iris_wait_more(&wait)) {
+        const double now = iris_now();
+        pthread_mutex_lock(&agent->lock);
+        const iris_guest *holder = iris_guests_holder(agent, withdrawal, now - start > 1e-3);
+        const bool held = holder || iris_peers_use_gpu(agent, withdrawal->epoch);
+        if (held && now >= deadline)
+            iris_error_set("%s%s%s still uses the memory after %g s; keep it, and repeat the call "
+                           "once that has resumed or ended",
+                           holder ? "peer '" : "a copy on the GPU", holder ? holder->card.name : "",
+                           holder ? "'" : "", agent->settings.timeout);
+        pthread_mutex_unlock(&agent->lock);
+        if (!held || now >= deadline)
+            return held ? IRIS_ERR_TIMEOUT : IRIS_OK;
+    }
+}
+
+/* Waits until nothing uses the retirees. Those that time out are kept for a repeated call. */
+static iris_status see_off(iris_agent *agent, iris_retiree *list)
+{
+    const double deadline = iris_agent_deadline(agent, iris_now());
+    iris_status status = IRIS_OK;
+    for (const iris_retiree *retiree = list; retiree; retiree = retiree->next)
+        if (retiree->withdrawal.recalls)
+            iris_guests_recall(agent, retiree->withdrawal.backing);
+    for (iris_retiree *retiree = list, *next; retiree; retiree = next) {
+        next = retiree->next;
+        if (await_withdrawal(agent, &retiree->withdrawal, deadline) == IRIS_OK) {
+            free_retiree(retiree);
+            continue;
+        }
+        status = IRIS_ERR_TIMEOUT;
+        pthread_rwlock_wrlock(&agent->tables);
+        retiree->next = agent->memory.retirees;
+        agent->memory.retirees = retiree;
+        pthread_rwlock_unlock(&agent->tables);
+    }
+    return status;
+}
+
+static void resume_retirees(iris_own_memory *memory, uint64_t start, uint64_t last,
+                            iris_retiree **list)
+{
+    for (iris_retiree **place = &memory->retirees, *retiree; (retiree = *place);) {
+        if (retiree->region->span.start < start || retiree->region->span.start > last) {
+            place = &retiree->next;
+            continue;
+        }
+        *place = retiree->next;
+        retiree->next = *list;
+        *list = retiree;
+    }
+}
+
+/* GPU memory that was freed while registered leaves regions whose handles lead to the old bytes. */
+static iris_status retire_replaced(iris_agent *agent, const iris_region *model, iris_retiree **list)
+{
+    const void *address = (const void *)(uintptr_t)model->span.start;
+    for (iris_region *old;
+         (old = iris_regions_cover(&agent->memory.regions, model->span.start, 1, NULL)) &&
+         old->held && iris_backing_was_replaced(&agent->gpus, old->held, address);) {
+        iris_agent_log(agent, IRIS_LOG_WARN,
+                       "the memory at %p was freed while it was registered; deregister first",
+                       address);
+        IRIS_TRY(retire(&agent->memory, old, list));
+    }
+    return IRIS_OK;
+}
+
+static iris_status add_region(iris_agent *agent, const iris_region *model, iris_backing **backing,
+                              iris_retiree **replaced)
+{
+    const iris_interval *span = &model->span;
+    if (span->start != span->end)
+        IRIS_TRY(retire_replaced(agent, model, replaced));
+    iris_region *twin =
+        iris_regions_by_key(&agent->memory.regions, model->name, span->start, span->end);
+    if (!twin)
+        return insert(&agent->memory, model, backing);
+    if (twin->span.start != span->start || twin->span.end != span->end)
+        return iris_fail(IRIS_ERR_ARGUMENT, "another region is named '%s'; deregister it first",
+                         model->name);
+    twin->registrations++;
+    return IRIS_OK;
+}
+
+static iris_status classify(iris_agent *agent, const void *address, size_t bytes,
+                            iris_region *model, iris_backing **backing)
+{
+    IRIS_NEED(address);
+    IRIS_TRY(iris_backing_locate(&agent->gpus, address, bytes, backing));
+    if (!*backing)
+        return iris_probe_memory(address, bytes, &model->read_only);
+    const iris_allocation *first = (*backing)->chunks;
+    if ((model->gpu = first->device) < 0)
+        return IRIS_OK;
+    model->kind = first->in_host_memory                ? IRIS_MEMORY_VMM_HOST
+                  : first->sharing == IRIS_SHARING_VMM ? IRIS_MEMORY_VMM_DEVICE
+                                                       : IRIS_MEMORY_DEVICE;
+    return iris_gpus_open(&agent->gpus, model->gpu, &(iris_driver *){NULL});
+}
+
+static iris_status check_range(const iris_agent *agent, const void *address, size_t bytes,
+                               const char *name)
+{
+    IRIS_NEED(agent);
+    if (name)
+        IRIS_TRY(iris_check_name(name));
+    if (bytes > UINTPTR_MAX - (uintptr_t)address)
+        return iris_fail(IRIS_ERR_ARGUMENT, "%s at %p run past the end of the address space",
+                         IRIS_SIZE(bytes), address);
+    return IRIS_OK;
+}
+
+iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name)
+{
+    IRIS_TRY(check_range(agent, address, bytes, name));
+    iris_region model = {.span = {(uintptr_t)address, (uintptr_t)address + bytes},
+                         .gpu = -1,
+                         .kind = IRIS_MEMORY_HOST,
+                         .name = name};
+    iris_backing *backing = NULL;
+    iris_retiree *replaced = NULL;
+    iris_status status = bytes ? classify(agent, address, bytes, &model, &backing) : IRIS_OK;
+    if (status == IRIS_OK) {
+        pthread_rwlock_wrlock(&agent->tables);
+        status = add_region(agent, &model, &backing, &replaced);
+        pthread_rwlock_unlock(&agent->tables);
+    }
+    free(backing);
+    /* That memory is gone already, so there is nothing to wait for. */
+    for (iris_retiree *retiree = replaced, *next; retiree; retiree = next) {
+        next = retiree->next;
+        if (retiree->withdrawal.recalls)
+            iris_guests_recall(agent, retiree->withdrawal.backing);
+        free_retiree(retiree);
+    }
+    return status;
+}
+
+iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
+                                const char *name)
+{
+    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name));
+}
+
+static iris_status drop_registration(iris_own_memory *memory, const void *address, size_t bytes,
+                                     const char *name, iris_retiree **list)
+{
+    const uint64_t start = (uintptr_t)address;
+    iris_region *region = iris_regions_by_key(&memory->regions, name, start, start + bytes);
+    resume_retirees(memory, start, start, list);
+    if (region && region->span.start == start && region->span.end == start + bytes) {
+        if (region->registrations == 1)
+            return retire(memory, region, list);
+        region->registrations--;
+        return IRIS_OK;
+    }
+    if (*list)
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_NOT_FOUND,
+                     "%s at %p are not registered %s%s%s; pass what iris_agent_register was given",
+                     IRIS_SIZE(bytes), address, name ? "as '" : "without a name", name ? name : "",
+                     name ? "'" : "");
+}
+
+static iris_status deregister(iris_agent *agent, const void *address, size_t bytes,
+                              const char *name)
+{
+    iris_retiree *list = NULL;
+    IRIS_TRY(check_range(agent, address, bytes, name));
+    pthread_rwlock_wrlock(&agent->tables);
+    const iris_status status = drop_registration(&agent->memory, address, bytes, name, &list);
+    pthread_rwlock_unlock(&agent->tables);
+    IRIS_TRY(see_off(agent, list));
+    return status;
+}
+
+iris_status iris_agent_deregister(iris_agent *agent, const void *address, size_t bytes,
+                                  const char *name)
+{
+    return iris_agent_report(agent, __func__, deregister(agent, address, bytes, name));
+}
+
+static bool starts_from(iris_interval *span, void *start)
+{
+    return span->start >= *(const uint64_t *)start;
+}
+
+iris_status iris_deregister_within(iris_agent *agent, uint64_t start, uint64_t last)
+{
+    iris_own_memory *memory = &agent->memory;
+    iris_retiree *list = NULL;
+    iris_status status = IRIS_OK;
+    pthread_rwlock_wrlock(&agent->tables);
+    resume_retirees(memory, start, last, &list);
+    for (iris_interval *span;
+         status == IRIS_OK &&
+         (span = iris_intervals_find(memory->regions.spans, last, start, starts_from, &start));)
+        status = retire(memory, (iris_region *)span, &list);
+    pthread_rwlock_unlock(&agent->tables);
+    IRIS_TRY(see_off(agent, list));
+    return status;
+}

@@ -1,0 +1,83 @@
+/* The target's half of a staged read or write. It trusts no address that a guest names. */
+#include "host/agent/guest.h"
+#include "lib/guarded_copy.h"
+
+#include <inttypes.h>
+
+/* The reply's value is the part that is refused. Holds the tables. */
+static iris_status check_parts(const iris_regions *table, const iris_message *request,
+                               iris_message *reply, bool *on_gpu)
+{
+    const iris_part *parts = iris_parts_of(request);
+    for (reply->value = 0; reply->value < request->parts; reply->value++) {
+        const iris_part *part = &parts[reply->value];
+        const iris_region *region = iris_regions_at(table, part->slot);
+        if (!region || region->serial != part->serial)
+            return iris_fail(IRIS_ERR_NOT_FOUND, "the peer has deregistered its memory");
+        if (!iris_region_holds(region, part->address, part->bytes))
+            return iris_fail(IRIS_ERR_NOT_FOUND, "%s at %#" PRIx64 " are outside the peer's region",
+                             IRIS_SIZE(part->bytes), part->address);
+        if (region->read_only && request->type == IRIS_MESSAGE_WRITE)
+            return iris_fail(IRIS_ERR_ARGUMENT, "the peer's memory is read-only");
+        *on_gpu |= region->gpu >= 0;
+    }
+    reply->value = 0;
+    return IRIS_OK;
+}
+
+static iris_status fail_called_off(void)
+{
+    return iris_fail(IRIS_ERR_TIMEOUT, "the request reached the peer too late");
+}
+
+static iris_status copy_parts(iris_agent *agent, const iris_message *request, char *staged,
+                              const iris_guard *guard)
+{
+    const bool is_write = request->type == IRIS_MESSAGE_WRITE;
+    const bool streaming = is_write && request->flags & IRIS_FLAG_STREAMING;
+    const iris_part *parts = iris_parts_of(request);
+    if (!iris_guard_allows(guard))
+        return fail_called_off();
+    for (uint32_t i = 0; i < request->parts; staged += parts[i++].bytes) {
+        const int gpu = agent->memory.regions.slots[parts[i].slot]->gpu;
+        char *own = (char *)(uintptr_t)parts[i].address;
+        char *to = is_write ? own : staged;
+        const char *from = is_write ? staged : own;
+        if (!is_write && i + 1 < request->parts)
+            iris_prefetch_block((const char *)(uintptr_t)parts[i + 1].address);
+        if (gpu >= 0)
+            IRIS_TRY(iris_copier_add(&agent->copier, gpu, to, from, parts[i].bytes,
+                                     is_write ? IRIS_FROM_HOST : IRIS_TO_HOST));
+        else if (!iris_guarded_copy(to, from, parts[i].bytes, streaming, guard))
+            return fail_called_off();
+    }
+    return IRIS_OK;
+}
+
+iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris_message *reply)
+{
+    iris_agent *agent = guest->agent;
+    iris_channel *channel = guest->channel;
+    const bool is_write = request->type == IRIS_MESSAGE_WRITE;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < request->parts; i++)
+        bytes += iris_parts_of(request)[i].bytes;
+    if (bytes > IRIS_MAX_PAYLOAD || request->payload_bytes != (is_write ? bytes : 0))
+        return iris_fail(IRIS_ERR_MISMATCH, "the sizes in its request do not add up");
+
+    const iris_guard guard = {&channel->gates[request->ticket % IRIS_WINDOW], request->ticket};
+    bool on_gpu = false;
+    pthread_rwlock_rdlock(&agent->tables);
+    iris_status status = check_parts(&agent->memory.regions, request, reply, &on_gpu);
+    if (status == IRIS_OK) {
+        iris_access_begin(channel, &channel->gates[IRIS_WINDOW], !on_gpu);
+        status = copy_parts(agent, request, iris_payload_of(is_write ? request : reply), &guard);
+        status = iris_copier_finish(&agent->copier, status);
+        iris_access_end(channel);
+    }
+    pthread_rwlock_unlock(&agent->tables);
+    reply->payload_bytes = is_write ? 0 : (uint32_t)bytes;
+    if (status != IRIS_OK)
+        iris_message_refuse(reply, status);
+    return IRIS_OK;
+}

@@ -1,0 +1,169 @@
+/* Transfers and lists from the inside. */
+#ifndef IRIS_HOST_AGENT_TRANSFER_H
+#define IRIS_HOST_AGENT_TRANSFER_H
+
+#include "host/agent/peer.h"
+
+#define IRIS_MOST_BLOCKS ((size_t)UINT32_MAX)
+
+typedef struct iris_block {
+    uint64_t address, bytes;
+    uint32_t slot;
+    bool read_only;
+} iris_block;
+
+struct iris_list {
+    iris_agent *agent;
+    iris_peer *peer; /* NULL: the agent's own memory */
+    uint64_t horizon;
+    size_t count;
+    iris_block blocks[];
+};
+
+/* One or more neighbouring pairs of blocks. The slots are where its regions were last found. */
+typedef struct iris_piece {
+    uint64_t local, remote, bytes;
+    uint32_t local_slot, remote_slot;
+    uint32_t index; /* of its first block or, in a batch, of its request */
+    bool is_write;
+} iris_piece;
+
+/* A status, with its text for free(). */
+typedef struct iris_verdict {
+    iris_status status;
+    char *text;
+} iris_verdict;
+
+/* Keeps the first failure, with this thread's error text. */
+void iris_verdict_set(iris_verdict *verdict, iris_status status);
+
+/* The status, with its text as this thread's. */
+iris_status iris_verdict_tell(const iris_verdict *verdict);
+
+enum iris_step {
+    IRIS_STEP_WAITING, /* for its place in the window */
+    IRIS_STEP_STREAM,
+    IRIS_STEP_CHECKING,
+    IRIS_STEP_MOVING,
+    IRIS_STEP_MOVED, /* every piece is copied or asked for */
+    IRIS_STEP_NOTIFIED,
+    IRIS_STEP_FAILING /* until nothing more can land */
+};
+
+/* What one post of a transfer has come to. */
+typedef struct iris_post {
+    enum iris_step step;
+    uint64_t ticket;
+    iris_transfer *before, *after; /* while it waits */
+    iris_driver *event_driver;
+    void *event;
+    iris_cursor at;
+    uint32_t unanswered, unanswered_writes;
+    uint64_t shut_at_epoch;
+    double failed_at;
+    iris_verdict failure;
+    bool notifies, outlived_a_turn;
+    size_t notification_bytes, notified_bytes;
+    unsigned paths;
+    bool fell_back;
+    uint64_t gpu_calls;
+    double posted_at, post_seconds, seconds;
+} iris_post;
+
+struct iris_transfer {
+    iris_peer *peer;
+    iris_piece *pieces;
+    size_t piece_count;
+    uint64_t bytes, block_count;
+    uint64_t local_horizon, remote_horizon;
+    iris_verdict *requests; /* of a batch: why each is left out, if it is */
+    size_t request_count, refused_count;
+
+    /* The peer's lock guards the rest. */
+    _Atomic iris_status result;
+    _Atomic double tested_at;
+    iris_post post;
+    char *notification;
+    size_t notification_room;
+    int fd;
+    bool is_orphan; /* destroyed while it could not be stopped */
+};
+
+/* list.c */
+
+iris_status iris_list_create(iris_agent *agent, iris_peer *peer, const iris_descriptor *descriptors,
+                             size_t count, iris_list **out);
+
+/* pairing.c */
+
+iris_status iris_transfer_create_empty(iris_agent *agent, const char *peer, iris_transfer **out);
+void iris_transfer_free(iris_transfer *transfer);
+
+/* engine.c; both hold the peer's lock. */
+
+void iris_transfer_enqueue(iris_transfer *transfer);
+
+/* With this thread's error text. The transfer ends in a later turn, unless it was still waiting. */
+void iris_transfer_fail(iris_transfer *transfer, iris_status status);
+
+/* route.c */
+
+typedef struct iris_route {
+    iris_path path;
+    bool fell_back;
+    int device; /* the GPU that copies at this end, or -1 */
+    bool local_on_gpu, remote_on_gpu;
+    uint64_t shift; /* from the remote address to where it is mapped */
+    uint64_t remote_serial;
+} iris_route;
+
+/* A pass over a transfer's pieces, for as long as the tables are held. */
+typedef struct iris_walk {
+    iris_transfer *transfer;
+    iris_cursor at;
+    iris_route route;
+    uint32_t local_slot, remote_slot; /* that the route is for; 0: none */
+} iris_walk;
+
+/* The piece at the cursor, past those of refused requests; NULL at the end. */
+static inline iris_piece *iris_walk_piece(iris_walk *walk)
+{
+    const iris_transfer *transfer = walk->transfer;
+    while (transfer->refused_count && walk->at.piece < transfer->piece_count &&
+           transfer->requests[transfer->pieces[walk->at.piece].index].status != IRIS_OK)
+        walk->at.piece++;
+    return walk->at.piece < transfer->piece_count ? &transfer->pieces[walk->at.piece] : NULL;
+}
+
+static inline void iris_walk_pass(iris_walk *walk, const iris_piece *piece, uint64_t bytes)
+{
+    if ((walk->at.offset += bytes) == piece->bytes)
+        walk->at = (iris_cursor){walk->at.piece + 1, 0};
+}
+
+iris_status iris_walk_find_route(iris_walk *walk, iris_piece *piece);
+
+/* Sets the route for a piece. IRIS_PENDING while the peer has yet to answer. */
+static inline iris_status iris_walk_route(iris_walk *walk, iris_piece *piece)
+{
+    return piece->local_slot == walk->local_slot && piece->remote_slot == walk->remote_slot
+               ? IRIS_OK
+               : iris_walk_find_route(walk, piece);
+}
+
+iris_status iris_local_region(const iris_transfer *transfer, iris_piece *piece,
+                              const iris_region **out);
+
+/* Adds a piece's index to this thread's error text. */
+iris_status iris_blame(const iris_transfer *transfer, const iris_piece *piece, iris_status status);
+
+/* move.c; all hold the peer's lock, and give IRIS_PENDING if there is more for a later turn. */
+
+/* Routes every piece, so that a bad one is found before any has moved. */
+iris_status iris_transfer_check(iris_transfer *transfer, iris_turn *turn);
+iris_status iris_transfer_move(iris_transfer *transfer, iris_turn *turn);
+
+/* Copies the data of a reply to where it belongs. */
+iris_status iris_transfer_land(iris_transfer *transfer, const iris_sent *sent, const char *data);
+
+#endif

@@ -1,0 +1,148 @@
+#include "lib/guarded_copy.h"
+
+#include "lib/wait.h"
+
+#include <string.h>
+
+/* An interrupted piece is copied again, so it is much shorter than a time slice. */
+#define PIECE_BYTES ((size_t)256 << 10)
+
+bool iris_guard_allows(const iris_guard *guard)
+{
+    return (!guard->gate || atomic_load(guard->gate) == guard->open) &&
+           (guard->expiry == 0 || iris_now() < guard->expiry);
+}
+
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && \
+    __has_include(<sys/rseq.h>)
+
+#include <sys/rseq.h>
+
+/* Weak, so that a build also loads under an older glibc. */
+#pragma weak __rseq_offset
+#pragma weak __rseq_size
+
+_Static_assert(RSEQ_SIG == 0x53053053, "the signature in front of the abort handler");
+
+#define HIDDEN __attribute__((visibility("hidden")))
+HIDDEN extern const struct rseq_cs iris_copy_sequence;
+HIDDEN bool iris_copy_undisturbed(void *to, const void *from, size_t bytes, size_t streaming,
+                                  const volatile void *armed);
+
+/* The kernel clears *armed when it interrupts the thread outside the sequence, and jumps to the
+ * abort handler when it does so inside. Copies of 64 bytes or more move their first and last line
+ * unaligned, and the lines between aligned to the destination. */
+/* clang-format off */
+#define COPY_LINE(store, offset) \
+    "vmovdqu (%rsi," offset "), %ymm0\n" \
+    "vmovdqu 32(%rsi," offset "), %ymm1\n" \
+    store " %ymm0, (%rdi," offset ")\n" \
+    store " %ymm1, 32(%rdi," offset ")\n"
+#define COPY_ALIGNED_LINES(store) \
+    "1:\n" COPY_LINE(store, "%rax") "add $64, %rax\n cmp %rdx, %rax\n jbe 1b\n"
+
+__asm__(
+    ".pushsection .text\n"
+    ".p2align 6\n"
+    ".hidden iris_copy_undisturbed\n .globl iris_copy_undisturbed\n"
+    ".type iris_copy_undisturbed, @function\n"
+    "iris_copy_undisturbed:\n"
+    ".cfi_startproc\n"
+    ".Lstart:\n"
+    "cmpq $0, (%r8)\n je .Labort\n"
+    "cmp $64, %rdx\n jae .Llines\n"
+    "mov %rdx, %rcx\n rep movsb\n jmp .Lend\n"
+    ".Llines:\n"
+    "sub $64, %rdx\n"
+    "xor %eax, %eax\n"
+    "test $63, %dil\n jz .Laligned\n"
+    COPY_LINE("vmovdqu", "%rax")
+    "sub %rdi, %rax\n and $63, %eax\n"
+    "cmp %rdx, %rax\n ja .Llast\n"
+    ".Laligned:\n"
+    "test %rcx, %rcx\n jz .Lcached\n"
+    COPY_ALIGNED_LINES("vmovntdq")
+    "jmp .Llast\n"
+    ".Lcached:\n"
+    COPY_ALIGNED_LINES("vmovdqa")
+    ".Llast:\n"
+    "sub $64, %rax\n cmp %rdx, %rax\n je .Lend\n"
+    COPY_LINE("vmovdqu", "%rdx")
+    ".Lend:\n"
+    "vzeroupper\n mov $1, %eax\n ret\n"
+    ".long 0x53053053\n"
+    ".Labort:\n"
+    "vzeroupper\n xor %eax, %eax\n ret\n"
+    ".cfi_endproc\n"
+    ".size iris_copy_undisturbed, . - iris_copy_undisturbed\n"
+    ".section .data.rel.ro, \"aw\"\n"
+    ".p2align 5\n"
+    ".hidden iris_copy_sequence\n .globl iris_copy_sequence\n"
+    "iris_copy_sequence:\n"
+    ".quad 0, .Lstart, .Lend - .Lstart, .Labort\n"
+    ".popsection\n");
+/* clang-format on */
+
+static volatile struct rseq *own_area(void)
+{
+    char *thread;
+    __asm__("mov %%fs:0, %0" : "=r"(thread));
+    return (volatile struct rseq *)(void *)(thread + __rseq_offset);
+}
+
+bool iris_copies_are_restartable(void)
+{
+    return &__rseq_size && __rseq_size != 0 && (int32_t)own_area()->cpu_id >= 0 &&
+           __builtin_cpu_supports("avx2");
+}
+
+static bool copy_restartably(void *to, const void *from, size_t bytes, bool streaming,
+                             const iris_guard *guard)
+{
+    volatile struct rseq *area = own_area();
+    bool allowed;
+    do {
+        area->rseq_cs = (uintptr_t)&iris_copy_sequence;
+        atomic_signal_fence(memory_order_seq_cst);
+        allowed = iris_guard_allows(guard);
+    } while (allowed && !iris_copy_undisturbed(to, from, bytes, streaming, &area->rseq_cs));
+    area->rseq_cs = 0;
+    return allowed;
+}
+
+void iris_copy_fence(void)
+{
+    __asm__ volatile("sfence" ::: "memory");
+}
+
+#else
+
+bool iris_copies_are_restartable(void)
+{
+    return false;
+}
+
+#define copy_restartably(to, from, bytes, streaming, guard) ((void)(streaming), false)
+
+void iris_copy_fence(void)
+{
+}
+
+#endif
+
+bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
+                       const iris_guard *guard)
+{
+    const bool restartable = iris_copies_are_restartable();
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        char *out = (char *)to + done;
+        const char *in = (const char *)from + done;
+        piece = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
+        if (restartable ? !copy_restartably(out, in, piece, streaming, guard)
+                        : !iris_guard_allows(guard))
+            return false;
+        if (!restartable)
+            memmove(out, in, piece);
+    }
+    return true;
+}
