@@ -216,7 +216,7 @@ static iris_status from_text(const iris_document_type *type, iris_reader *in, vo
             binary[bytes++] = (unsigned char)(bits >> (count -= 8));
     }
     *in = (iris_reader){binary, bytes, false};
-    return IRIS_OK;
+    return count < 6 && (bits & ((1U << count) - 1)) == 0 ? IRIS_OK : iris_fail_malformed(type);
 }
 
 iris_status iris_fail_malformed(const iris_document_type *type)
