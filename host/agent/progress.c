@@ -120,6 +120,8 @@ static void *run(void *argument)
             looked_at = round.now;
         }
     }
+    /* A caller that was never let in would take this agent for dead. */
+    iris_door_catch_up(agent);
     while (agent->peers)
         iris_peer_close_if_idle(agent->peers, true);
     while (agent->guests)
