@@ -125,7 +125,8 @@ void iris_attend(iris_agent *agent, double time);
 /* registration.c, allocation.c */
 
 iris_status iris_memory_start(iris_agent *agent);
-iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name);
+iris_status iris_register(iris_agent *agent, const void *address, size_t bytes,
+                          const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
 /* Deregisters every region that starts in a range, however often it was registered. */
 iris_status iris_deregister_within(iris_agent *agent, uint64_t start, uint64_t last);

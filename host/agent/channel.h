@@ -31,6 +31,7 @@ typedef struct iris_channel_ops {
     /* The next message, which is sound, or NULL. */
     const iris_message *(*peek)(iris_channel *channel);
     void (*consume)(iris_channel *channel);
+    /* Each turn starts with this. */
     void (*set_alarm)(iris_channel *channel, enum iris_alarm alarm);
     /* All that was sent before an ending can be read once it shows. Unless `ask_now`, a death shows
      * only after the agent's thread has heard of it. */

@@ -405,13 +405,17 @@ static void conclude(iris_peer *peer, iris_turn *turn)
         continue;
 }
 
+static bool owes_report(const iris_peer *peer)
+{
+    return peer->imports.recalls_obeyed != peer->imports.recalls_reported;
+}
+
 void iris_peer_advance(iris_peer *peer, iris_turn *turn)
 {
     iris_channel *channel = peer->channel;
     if (!channel)
         return;
-    const bool needs_room =
-        !iris_peer_is_idle(peer) || peer->imports.recalls_obeyed != peer->imports.recalls_reported;
+    const bool needs_room = !iris_peer_is_idle(peer) || owes_report(peer);
     channel->ops->set_alarm(channel, !turn->then_sleep ? IRIS_ALARM_OFF
                                      : needs_room      ? IRIS_ALARM_MESSAGE_OR_ROOM
                                                        : IRIS_ALARM_MESSAGE);
@@ -427,8 +431,7 @@ void iris_peer_advance(iris_peer *peer, iris_turn *turn)
     conclude(peer, turn);
     if (!iris_peer_has_ended(peer))
         iris_imports_send(peer);
-    if (turn->moved && !iris_peer_is_idle(peer) && (!turn->budget || peer->first_waiting))
-        iris_turn_due(turn, turn->now);
-    if (iris_peer_has_ended(peer) && iris_peer_is_idle(peer) && turn->moved)
+    if (turn->moved &&
+        (!turn->budget || peer->first_waiting || owes_report(peer) || iris_peer_has_ended(peer)))
         iris_turn_due(turn, turn->now);
 }

@@ -37,6 +37,7 @@ typedef struct ring {
     uint64_t written, seen_consumed, reserved_at;
     uint64_t consumed, seen_written;
     size_t peeked_bytes;
+    enum iris_alarm alarm;
     int poller, socket, process_fd;
     atomic_bool socket_is_ready, process_has_ended;
     bool broken;
@@ -115,12 +116,8 @@ static void consume(iris_channel *channel)
     wake_other(self, IRIS_ALARM_MESSAGE_OR_ROOM);
 }
 
-static void set_alarm(iris_channel *channel, enum iris_alarm alarm)
-{
-    if (atomic_load(&ring_of(channel)->own->alarm) != alarm)
-        atomic_store(&ring_of(channel)->own->alarm, alarm);
-}
-
+/* Ringing turns the alarm off. So whoever swallows a bell sets it again, and then looks at the
+ * rings. */
 static void drain_socket(ring *self)
 {
     for (ssize_t received = 1; received > 0;) {
@@ -133,6 +130,17 @@ static void drain_socket(ring *self)
         else if (fd >= 0)
             close(fd);
     }
+    atomic_store(&self->own->alarm, self->alarm);
+}
+
+static void set_alarm(iris_channel *channel, enum iris_alarm alarm)
+{
+    ring *self = ring_of(channel);
+    self->alarm = alarm;
+    if (atomic_load(&self->socket_is_ready) && atomic_exchange(&self->socket_is_ready, false))
+        drain_socket(self);
+    else if (atomic_load(&self->own->alarm) != alarm)
+        atomic_store(&self->own->alarm, alarm);
 }
 
 /* A forked child keeps a dead process's sockets open, so the process is watched too. */
@@ -142,8 +150,6 @@ static enum iris_ending ending(iris_channel *channel, bool ask_now)
     struct pollfd signs[] = {{self->socket, POLLRDHUP, 0}, {self->process_fd, POLLIN, 0}};
     if (ask_now && !channel->in_process && poll(signs, 2, 0) > 0)
         self->broken = true;
-    if (atomic_load(&self->socket_is_ready) && atomic_exchange(&self->socket_is_ready, false))
-        drain_socket(self);
     self->broken |= atomic_load(&self->process_has_ended);
     const uint32_t farewell = atomic_load(&self->other->farewell);
     if (farewell)

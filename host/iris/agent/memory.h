@@ -4,12 +4,19 @@
 
 #include <iris/agent/agent.h>
 
+/* Otherwise GCC warns of memory that is registered before it is filled. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
+#define IRIS_ADDRESS_IS_NOT_READ_ __attribute__((access(none, 2)))
+#else
+#define IRIS_ADDRESS_IS_NOT_READ_
+#endif
+
 /* Makes a range of host or GPU memory a region, which peers may read and write once they have the
  * agent's new metadata. It must stay allocated until it is deregistered. Regions may overlap or be
  * empty, and the same one may be registered several times. `name` may be NULL; otherwise no other
  * region may have it. Host memory that is read-only can only be a source. */
 IRIS_API iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
-                                         const char *name);
+                                         const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
 /* Undoes one iris_agent_register() with the same arguments. After the last, no transfer of any
  * agent touches the memory, unless another region covers it; those that still need it fail.
@@ -17,7 +24,7 @@ IRIS_API iris_status iris_agent_register(iris_agent *agent, const void *address,
  * IRIS_ERR_TIMEOUT names a stalled peer that could not be shut out: see docs/agents.md. The memory
  * must then not be reused or freed until the call is repeated with success. */
 IRIS_API iris_status iris_agent_deregister(iris_agent *agent, const void *address, size_t bytes,
-                                           const char *name);
+                                           const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
 /* On the CPU backend, every kind is host memory. */
 typedef enum iris_memory_kind {
