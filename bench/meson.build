@@ -28,3 +28,13 @@ foreach name : ['store', 'load', 'all_store', 'all_load', 'atomic_add', 'atomic_
   benchmark(name, program, args: ['--validate'], timeout: 600)
   programs += program
 endforeach
+
+transfer_bench = executable('transfer_bench',
+  'transfer/buffer.c', 'transfer/flags.c', 'transfer/main.c', 'transfer/scaling.c',
+  'transfer/target.c',
+  dependencies: bench_dep,
+  install: true,
+  install_rpath: installed_rpath,
+)
+benchmark('transfer', transfer_bench, args: ['--validate'], timeout: 600)
+programs += transfer_bench

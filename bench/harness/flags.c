@@ -10,7 +10,6 @@
 #include <string.h>
 #include <strings.h>
 
-#define LARGEST_SIZE ((uint64_t)1 << 56)
 #define MOST_RUNS 1000000
 
 enum {
@@ -99,9 +98,8 @@ const char *bench_size_text(char *buffer, size_t room, uint64_t bytes)
     return buffer;
 }
 
-/* A whole number, times the unit that may follow it. */
-static bool parse_amount(const char *flag, const char *text, uint64_t least, uint64_t most,
-                         uint64_t *out, bench_message *why)
+bool bench_parse_amount(const char *flag, const char *text, uint64_t least, uint64_t most,
+                        uint64_t *out, bench_message *why)
 {
     static const char units[] = "KMGT";
     char *rest;
@@ -117,7 +115,7 @@ static bool parse_amount(const char *flag, const char *text, uint64_t least, uin
     }
     if (!isdigit((unsigned char)*text) || *rest)
         return bench_refuse(why, "%s is '%.100s'; expected a whole number%s", flag, text,
-                            most == LARGEST_SIZE ? ", such as 4096, 512M or 2G" : "");
+                            most == BENCH_LARGEST_SIZE ? ", such as 4096, 512M or 2G" : "");
     if (too_large || value < least || value > most)
         return bench_refuse(why, "%s is %.100s; expected %" PRIu64 " to %" PRIu64, flag, text,
                             least, most);
@@ -158,19 +156,22 @@ static bool apply_flag(const bench_spec *spec, int flag, const char *text, bench
         return parse_word("--collective", text, spec->collectives, why);
     case 'z':
         flags->buffer_asked = true;
-        return parse_amount("--buffer_size", text, 1, LARGEST_SIZE, &flags->buffer_size, why);
+        return bench_parse_amount("--buffer_size", text, 1, BENCH_LARGEST_SIZE, &flags->buffer_size,
+                                  why);
     case 'b':
-        return parse_amount("--block_size", text, 1, 1 << 30, &flags->block_size, why);
+        return bench_parse_amount("--block_size", text, 1, 1 << 30, &flags->block_size, why);
     case 'p':
         flags->heap_source = "--heap_size";
-        return parse_amount("--heap_size", text, 1, LARGEST_SIZE, &flags->heap_size, why);
+        return bench_parse_amount("--heap_size", text, 1, BENCH_LARGEST_SIZE, &flags->heap_size,
+                                  why);
     case 'n':
-        return parse_amount("--num_experiments", text, 1, MOST_RUNS, &flags->experiments, why);
+        return bench_parse_amount("--num_experiments", text, 1, MOST_RUNS, &flags->experiments,
+                                  why);
     case 'w':
-        return parse_amount("--num_warmup", text, 0, MOST_RUNS, &flags->warmups, why);
+        return bench_parse_amount("--num_warmup", text, 0, MOST_RUNS, &flags->warmups, why);
     case 'r':
         flags->ranks_asked = true;
-        return parse_amount("--num_ranks", text, 1, IRIS_MAX_MAPPED, &flags->ranks, why);
+        return bench_parse_amount("--num_ranks", text, 1, IRIS_MAX_MAPPED, &flags->ranks, why);
     case 'o':
         flags->output_file = *text ? text : NULL;
         return true;
@@ -219,5 +220,6 @@ bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flag
     if (flags->heap_source || flags->help || !variable || !*variable)
         return true;
     flags->heap_source = "IRIS_HEAP_SIZE";
-    return parse_amount("IRIS_HEAP_SIZE", variable, 1, LARGEST_SIZE, &flags->heap_size, why);
+    return bench_parse_amount("IRIS_HEAP_SIZE", variable, 1, BENCH_LARGEST_SIZE, &flags->heap_size,
+                              why);
 }

@@ -25,6 +25,12 @@ typedef struct bench_message {
 bool bench_refuse(bench_message *message, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+#define BENCH_LARGEST_SIZE ((uint64_t)1 << 56)
+
+/* A whole number, times the unit that may follow it. */
+bool bench_parse_amount(const char *flag, const char *text, uint64_t least, uint64_t most,
+                        uint64_t *out, bench_message *why);
+
 bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flags *flags,
                        bench_message *why);
 void bench_print_help(const bench_spec *spec);
