@@ -238,21 +238,21 @@ static iris_status classify(iris_agent *agent, const void *address, size_t bytes
     return iris_gpus_open(&agent->gpus, model->gpu, &(iris_driver *){NULL});
 }
 
-static iris_status check_range(const iris_agent *agent, const void *address, size_t bytes,
+static iris_status check_range(const iris_agent *agent, uintptr_t address, size_t bytes,
                                const char *name)
 {
     IRIS_NEED(agent);
     if (name)
         IRIS_TRY(iris_check_name(name));
-    if (bytes > UINTPTR_MAX - (uintptr_t)address)
+    if (bytes > UINTPTR_MAX - address)
         return iris_fail(IRIS_ERR_ARGUMENT, "%s at %p run past the end of the address space",
-                         IRIS_SIZE(bytes), address);
+                         IRIS_SIZE(bytes), (void *)address);
     return IRIS_OK;
 }
 
 iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name)
 {
-    IRIS_TRY(check_range(agent, address, bytes, name));
+    IRIS_TRY(check_range(agent, (uintptr_t)address, bytes, name));
     iris_region model = {.span = {(uintptr_t)address, (uintptr_t)address + bytes},
                          .gpu = -1,
                          .kind = IRIS_MEMORY_HOST,
@@ -306,7 +306,7 @@ static iris_status deregister(iris_agent *agent, const void *address, size_t byt
                               const char *name)
 {
     iris_retiree *list = NULL;
-    IRIS_TRY(check_range(agent, address, bytes, name));
+    IRIS_TRY(check_range(agent, (uintptr_t)address, bytes, name));
     pthread_rwlock_wrlock(&agent->tables);
     const iris_status status = drop_registration(&agent->memory, address, bytes, name, &list);
     pthread_rwlock_unlock(&agent->tables);
