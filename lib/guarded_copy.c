@@ -6,6 +6,7 @@
 
 /* An interrupted piece is copied again, so it is much shorter than a time slice. */
 #define PIECE_BYTES ((size_t)256 << 10)
+#define LINE 64
 
 bool iris_guard_allows(const iris_guard *guard)
 {
@@ -130,19 +131,31 @@ void iris_copy_fence(void)
 
 #endif
 
-bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
-                       const iris_guard *guard)
+static bool copy_in_pieces(char *to, const char *from, size_t bytes, bool streaming,
+                           const iris_guard *guard)
 {
     const bool restartable = iris_copies_are_restartable();
     for (size_t done = 0, piece; done < bytes; done += piece) {
-        char *out = (char *)to + done;
-        const char *in = (const char *)from + done;
         piece = bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES;
-        if (restartable ? !copy_restartably(out, in, piece, streaming, guard)
+        if (restartable ? !copy_restartably(to + done, from + done, piece, streaming, guard)
                         : !iris_guard_allows(guard))
             return false;
         if (!restartable)
-            memmove(out, in, piece);
+            memmove(to + done, from + done, piece);
     }
     return true;
+}
+
+/* A line that gets both kinds of store is slow, so ragged ends go through the cache, each with a
+ * whole line. */
+bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
+                       const iris_guard *guard)
+{
+    if (!streaming || bytes < IRIS_SMALL_BLOCK)
+        return copy_in_pieces(to, from, bytes, false, guard);
+    const size_t lead = -(uintptr_t)to % LINE, rest = ((uintptr_t)to + bytes) % LINE;
+    const size_t head = lead ? lead + LINE : 0, end = bytes - (rest ? rest + LINE : 0);
+    return copy_in_pieces(to, from, head, false, guard) &&
+           copy_in_pieces((char *)to + head, (const char *)from + head, end - head, true, guard) &&
+           copy_in_pieces((char *)to + end, (const char *)from + end, bytes - end, false, guard);
 }

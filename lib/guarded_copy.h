@@ -30,11 +30,31 @@ bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
 
 void iris_copy_fence(void);
 
-/* For the block that is copied next. The hardware takes over after its first lines. */
-static inline void iris_prefetch_block(const char *block)
+/* Smaller blocks are never streamed. */
+#define IRIS_SMALL_BLOCK 1024
+
+/* Scattered blocks wait for page walks and their first lines, so those are asked for this many
+ * blocks ahead. The hardware takes over after them. */
+static inline size_t iris_prefetch_distance(size_t block_bytes)
 {
-    for (int line = 0; line < 4; line++)
-        __builtin_prefetch(block + 64 * line);
+    return block_bytes < IRIS_SMALL_BLOCK ? 6 : 1;
+}
+
+static inline void iris_prefetch_source(uintptr_t block, size_t bytes)
+{
+    for (size_t at = 0; at < bytes && at < 256; at += 64)
+        __builtin_prefetch((const void *)(block + at));
+    __builtin_prefetch((const void *)(block + bytes - 1));
+}
+
+static inline void iris_prefetch_destination(uintptr_t block, size_t bytes, bool streaming)
+{
+    if (!streaming || bytes < IRIS_SMALL_BLOCK) {
+        iris_prefetch_source(block, bytes);
+    } else if ((block | bytes) % 64) {
+        iris_prefetch_source(block, 128);
+        iris_prefetch_source(block + bytes - 128, 128);
+    }
 }
 
 #endif

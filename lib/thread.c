@@ -24,6 +24,18 @@ iris_status iris_thread_start(const char *name, const cpu_set_t *cpus, void *(*r
     return IRIS_OK;
 }
 
+void iris_thread_change_cpu(void)
+{
+    cpu_set_t allowed, others;
+    const int cpu = sched_getcpu();
+    if (cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2)
+        return;
+    others = allowed;
+    CPU_CLR((size_t)cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 void iris_condition_init(pthread_cond_t *condition)
 {
     pthread_condattr_t monotonic;

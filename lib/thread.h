@@ -12,6 +12,9 @@
 iris_status iris_thread_start(const char *name, const cpu_set_t *cpus, void *(*run)(void *),
                               void *argument, pthread_t *out);
 
+/* Moves the calling thread to another of the CPUs that it may use, and leaves it unbound. */
+void iris_thread_change_cpu(void);
+
 /* A condition whose timed waits use the monotonic clock. */
 void iris_condition_init(pthread_cond_t *condition);
 

@@ -48,6 +48,7 @@ struct iris_channel {
     const iris_channel_ops *ops;
     pid_t process; /* the other end's, or 0 */
     bool in_process;
+    int sender_cpu; /* where the other end last sent from, or -1 */
     /* gates[ticket % IRIS_WINDOW] is the ticket while the target may write for it. The epoch
      * behind them grows whenever the initiator shuts one. */
     _Atomic uint64_t *gates;

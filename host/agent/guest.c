@@ -1,11 +1,14 @@
 #include "host/agent/guest.h"
 
 #include "host/agent/peer.h"
+#include "lib/thread.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define CREDIT_STEP (IRIS_CREDIT_BYTES / 4)
+#define CROWDED_WORK ((size_t)512 << 10)
+#define CHANGE_CPU_SECONDS 2e-3
 #define MESSAGE_COST 256 /* of a turn's budget */
 
 iris_guest *iris_guest_from(const iris_agent *agent, const iris_card *card)
@@ -148,6 +151,20 @@ static void send_what_is_owed(iris_guest *guest)
         guest->credited = taken;
 }
 
+/* Linux tends to wake a thread on its waker's CPU, and in a virtual machine to leave it there
+ * beside an idle one. The two halves of a staged copy would then take turns instead of overlapping.
+ */
+static void keep_apart(iris_guest *guest, size_t work, double now)
+{
+    guest->crowded_work =
+        guest->channel->sender_cpu == sched_getcpu() ? guest->crowded_work + work : 0;
+    if (guest->crowded_work < CROWDED_WORK || now - guest->changed_cpu_at < CHANGE_CPU_SECONDS)
+        return;
+    iris_thread_change_cpu();
+    guest->crowded_work = 0;
+    guest->changed_cpu_at = now;
+}
+
 void iris_guest_advance(iris_guest *guest, iris_turn *turn)
 {
     iris_channel *channel = guest->channel;
@@ -161,8 +178,10 @@ void iris_guest_advance(iris_guest *guest, iris_turn *turn)
     for (const iris_message *message;
          (ending || turn->budget) && (message = channel->ops->peek(channel));) {
         const iris_status status = serve(guest, message, ending, turn);
-        if (status == IRIS_PENDING)
+        if (status == IRIS_PENDING && ending)
             return;
+        if (status == IRIS_PENDING)
+            break;
         if (status != IRIS_OK) {
             iris_agent_log(guest->agent, IRIS_LOG_WARN, "disconnecting '%s': %s", guest->card.name,
                            iris_error_text());
@@ -173,6 +192,8 @@ void iris_guest_advance(iris_guest *guest, iris_turn *turn)
         channel->ops->consume(channel);
     }
     guest->ending = ending;
+    if (turn->budget < IRIS_TURN_BYTES)
+        keep_apart(guest, IRIS_TURN_BYTES - turn->budget + CROWDED_WORK / 32, turn->now);
 }
 
 void iris_guest_dismiss(iris_guest *guest)

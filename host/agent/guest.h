@@ -23,6 +23,8 @@ struct iris_guest {
     iris_loans loans;
     iris_letter *arriving; /* a notification that lacks fragments */
     size_t arrived_bytes;
+    size_t crowded_work; /* done in a row on the CPU that the guest is using */
+    double changed_cpu_at;
     /* The costs of its notifications. */
     uint64_t delivered, credited;
     _Atomic uint64_t taken;

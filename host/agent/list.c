@@ -33,12 +33,44 @@ static iris_status blame(const iris_list *list, const iris_descriptor *descripto
     return status;
 }
 
+/* The regions in order. For a list that jumps among many, that is far kinder to the cache than the
+ * table's tree. It only gives guesses, so it may be missing or out of date. */
+typedef struct atlas {
+    uint64_t *starts;
+    uint32_t *slots;
+    size_t count, jumps;
+} atlas;
+
+static bool add_to_atlas(iris_interval *span, void *user)
+{
+    atlas *map = user;
+    map->starts[map->count] = span->start;
+    map->slots[map->count++] = ((const iris_region *)span)->slot;
+    return false;
+}
+
+static iris_region *guess_region(atlas *map, const iris_regions *table, uint64_t address)
+{
+    if (!map->starts && ++map->jumps > table->count / 16 + 64 &&
+        (map->starts = malloc(table->count * (sizeof *map->starts + sizeof *map->slots) + 1))) {
+        map->slots = (uint32_t *)(map->starts + table->count);
+        iris_intervals_find(table->spans, UINT64_MAX, 0, add_to_atlas, map);
+    }
+    size_t first = 0;
+    for (size_t left = map->count; left > 1; left -= left / 2)
+        first += map->starts[first + left / 2] <= address ? left / 2 : 0;
+    return map->count ? iris_regions_at(table, map->slots[first]) : NULL;
+}
+
 /* Holds the tables. */
-static iris_status fill(iris_list *list, const iris_descriptor *descriptors, size_t count)
+static iris_status fill(iris_list *list, const iris_descriptor *descriptors, size_t count,
+                        atlas *map)
 {
     const iris_regions *table = list->peer ? list->peer->regions : &list->agent->memory.regions;
     iris_region *guess = NULL;
     for (size_t i = 0; i < count; i++) {
+        if (!descriptors[i].region && guess && !iris_region_holds(guess, descriptors[i].address, 1))
+            guess = guess_region(map, table, descriptors[i].address);
         for (uint64_t block = 0; block < iris_block_count(&descriptors[i]); block++) {
             iris_block *out = &list->blocks[list->count];
             iris_region *region = guess;
@@ -71,8 +103,10 @@ iris_status iris_list_create(iris_agent *agent, iris_peer *peer, const iris_desc
         return iris_fail_no_memory();
     *list = (iris_list){iris_agent_ref(agent), peer ? iris_peer_ref(peer) : NULL};
     pthread_rwlock_rdlock(&agent->tables);
-    iris_status status = fill(list, descriptors, count);
+    atlas map = {0};
+    iris_status status = fill(list, descriptors, count, &map);
     pthread_rwlock_unlock(&agent->tables);
+    free(map.starts);
     /* A peer that has ended has no regions, and that is the better explanation. */
     if (peer && iris_peer_has_ended(peer))
         status = iris_peer_check(peer);

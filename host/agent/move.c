@@ -60,12 +60,19 @@ static iris_piece *continue_leg(iris_walk *walk)
                : NULL;
 }
 
-static void prefetch_next_source(const iris_walk *walk, const iris_piece *piece)
+static const iris_piece *piece_ahead(const iris_walk *walk, const iris_piece *piece)
 {
-    if (walk->at.piece + 1 < walk->transfer->piece_count)
-        iris_prefetch_block((const char *)(uintptr_t)(piece[1].is_write
-                                                          ? piece[1].local
-                                                          : piece[1].remote + walk->route.shift));
+    const size_t distance = iris_prefetch_distance(piece->bytes);
+    return walk->at.piece + distance < walk->transfer->piece_count ? piece + distance : NULL;
+}
+
+static void prefetch_mapped(const iris_walk *walk, const iris_piece *ahead, bool streaming)
+{
+    if (!ahead)
+        return;
+    const uintptr_t local = ahead->local, mapped = ahead->remote + walk->route.shift;
+    iris_prefetch_source(ahead->is_write ? local : mapped, ahead->bytes);
+    iris_prefetch_destination(ahead->is_write ? mapped : local, ahead->bytes, streaming);
 }
 
 /* A gate that is shut ends the leg, and routing the piece again then says why. */
@@ -78,7 +85,7 @@ static void copy_mapped(iris_walk *walk, iris_piece *piece, iris_turn *turn)
         const iris_guard guard = {&peer->serials[piece->remote_slot], walk->route.remote_serial};
         const size_t bytes = least(piece->bytes - walk->at.offset, IRIS_TURN_BYTES);
         char *local = local_address(walk, piece), *mapped = mapped_address(walk, piece);
-        prefetch_next_source(walk, piece);
+        prefetch_mapped(walk, piece_ahead(walk, piece), streaming);
         if (!iris_guarded_copy(piece->is_write ? mapped : local, piece->is_write ? local : mapped,
                                bytes, streaming, &guard)) {
             walk->remote_slot = 0;
@@ -144,8 +151,9 @@ static iris_status pack(iris_peer *peer, int device, const iris_message *message
                                      IRIS_TO_HOST));
             continue;
         }
-        if (i + 1 < message->parts)
-            iris_prefetch_block(sources[i + 1]);
+        const size_t ahead = i + iris_prefetch_distance(parts[i].bytes);
+        if (ahead < message->parts)
+            iris_prefetch_source((uintptr_t)sources[ahead], parts[ahead].bytes);
         iris_guarded_copy(staged, sources[i], parts[i].bytes, false, &(iris_guard){0});
     }
     return IRIS_OK;
@@ -242,6 +250,9 @@ static iris_status unpack(iris_walk *walk, const char *data, size_t left)
         const iris_region *region;
         IRIS_TRY(iris_local_region(transfer, piece, &region));
         bytes = least(piece->bytes - walk->at.offset, left);
+        const iris_piece *ahead = piece_ahead(walk, piece);
+        if (ahead && region->gpu < 0)
+            iris_prefetch_destination(ahead->local, ahead->bytes, streaming);
         if (region->gpu >= 0)
             IRIS_TRY(iris_copier_add(&transfer->peer->copier, region->gpu,
                                      local_address(walk, piece), data, bytes, IRIS_FROM_HOST));

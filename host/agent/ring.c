@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 
 typedef struct shared_end {
     _Alignas(128) _Atomic uint64_t written;
+    _Atomic int cpu;                         /* that wrote last */
     _Alignas(128) _Atomic uint64_t consumed; /* of the other end's ring */
     _Alignas(128) _Atomic uint64_t access;
     _Alignas(128) _Atomic uint32_t alarm;
@@ -83,6 +85,7 @@ static void send_message(iris_channel *channel, iris_message *message)
         ((iris_message *)(void *)(self->out + self->written % RING_BYTES))->bytes = WRAP;
     self->written = self->reserved_at + record_bytes(message->bytes);
     iris_channel_releases(channel);
+    atomic_store_explicit(&self->own->cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store(&self->own->written, self->written);
     wake_other(self, IRIS_ALARM_MESSAGE);
 }
@@ -90,8 +93,10 @@ static void send_message(iris_channel *channel, iris_message *message)
 static const iris_message *peek(iris_channel *channel)
 {
     ring *self = ring_of(channel);
-    if (self->consumed == self->seen_written)
+    if (self->consumed == self->seen_written) {
         self->seen_written = atomic_load(&self->other->written);
+        channel->sender_cpu = atomic_load_explicit(&self->other->cpu, memory_order_relaxed);
+    }
     if (self->consumed == self->seen_written)
         return NULL;
     iris_channel_acquires(channel);

@@ -43,8 +43,11 @@ static iris_status copy_parts(iris_agent *agent, const iris_message *request, ch
         char *own = (char *)(uintptr_t)parts[i].address;
         char *to = is_write ? own : staged;
         const char *from = is_write ? staged : own;
-        if (!is_write && i + 1 < request->parts)
-            iris_prefetch_block((const char *)(uintptr_t)parts[i + 1].address);
+        const size_t ahead = i + iris_prefetch_distance(parts[i].bytes);
+        if (ahead < request->parts && is_write)
+            iris_prefetch_destination(parts[ahead].address, parts[ahead].bytes, streaming);
+        else if (ahead < request->parts)
+            iris_prefetch_source(parts[ahead].address, parts[ahead].bytes);
         if (gpu >= 0)
             IRIS_TRY(iris_copier_add(&agent->copier, gpu, to, from, parts[i].bytes,
                                      is_write ? IRIS_FROM_HOST : IRIS_TO_HOST));
