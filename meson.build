@@ -28,10 +28,13 @@ subdir('tools/toolchains')
 subdir('lib')
 subdir('heap')
 subdir('host')
-subdir('tools')
-subdir('bench')
-subdir('examples')
-subdir('tests')
+subdir('python')
+if not get_option('wheel')
+  subdir('tools')
+  subdir('bench')
+  subdir('examples')
+  subdir('tests')
+endif
 
 summary({
   'cpu': true,

@@ -1,0 +1,82 @@
+/* What the files of iris_shmem._core share. Every function needs the GIL, and one that fails sets
+ * an exception and returns NULL or -1. */
+#ifndef IRIS_PYTHON_EXTENSION_H
+#define IRIS_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <iris/iris.h>
+
+#include <stdbool.h>
+
+/* For a PyMethodDef whose function takes keywords or a vector of arguments. */
+#define IRIS_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* The first entry of a static PyTypeObject. */
+#define IRIS_PY_TYPE_HEAD .ob_base = {PyObject_HEAD_INIT(NULL) 0}
+
+/* Each topic adds its types and functions to the module: see the list in module.c. */
+int iris_py_add_errors(PyObject *module);
+int iris_py_add_spans(PyObject *module);
+int iris_py_add_buffer(PyObject *module);
+
+/* errors.c */
+
+/* Raises the status's exception with iris_last_error(), so call it in the thread that failed. */
+PyObject *iris_py_raise(iris_status status);
+
+/* The same with a message of the caller's, in the format of PyErr_Format(). */
+PyObject *iris_py_fail(iris_status status, const char *format, ...);
+
+/* None for IRIS_OK, and otherwise iris_py_raise(). */
+PyObject *iris_py_none_or_raise(iris_status status);
+
+/* dtypes.c */
+
+typedef struct iris_py_dtype {
+    const char *name;   /* as in NumPy and PyTorch */
+    const char *format; /* of the buffer protocol; NULL if it has none */
+    uint8_t code, bits; /* of DLPack */
+    char kind;          /* of the array interfaces; 0 if they have none */
+    int reducible_as;   /* an iris_dtype, or 0 */
+} iris_py_dtype;
+
+/* These give NULL for a type that is not in the table, and set no exception. */
+const iris_py_dtype *iris_py_dtype_named(const char *name);
+const iris_py_dtype *iris_py_dtype_of_dlpack(uint8_t code, uint8_t bits);
+const iris_py_dtype *iris_py_dtype_of_kind(char kind, size_t item_bytes);
+const iris_py_dtype *iris_py_dtype_of_format(const char *format, size_t item_bytes);
+
+/* span.c */
+
+/* The memory of a tensor, a buffer, or an object with __dlpack__ or __cuda_array_interface__. */
+typedef struct iris_py_span {
+    char *address;
+    size_t bytes;
+    bool on_gpu;
+    int gpu; /* the ordinal; -1 on the host, or if the object does not tell */
+    bool read_only;
+    const iris_py_dtype *dtype; /* with IRIS_PY_TYPED; NULL if it is not in the table */
+    PyObject *keeper;           /* a new reference, which keeps the memory allocated */
+} iris_py_span;
+
+enum iris_py_span_flags {
+    IRIS_PY_WRITABLE = 1,
+    IRIS_PY_STRIDED = 2, /* any layout will do: the span runs from its lowest byte to its highest */
+    IRIS_PY_LASTING = 4, /* the keeper outlasts the call, so it holds a tensor's storage itself */
+    IRIS_PY_TYPED = 8
+};
+
+/* `what` names the argument in errors. On success, the caller releases span->keeper. */
+int iris_py_get_span(PyObject *object, const char *what, unsigned flags, iris_py_span *span);
+
+/* buffer.c */
+
+/* A Buffer of bytes over the library's memory. It, and every array or tensor that is made from it,
+ * holds a reference to `owner`, whose end frees the memory. `backend` is "cpu" for host memory, or
+ * else "cuda" or "hip". iris_shmem._arrays turns a Buffer into an array or a tensor. */
+PyObject *iris_py_new_buffer(PyObject *owner, void *address, size_t bytes, const char *backend,
+                             int gpu);
+
+#endif

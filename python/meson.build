@@ -1,0 +1,42 @@
+wheel = get_option('wheel')
+if get_option('python') == '' and not wheel
+  subdir_done()
+endif
+
+python = import('python').find_installation(get_option('python'))
+package_folder = python.get_install_dir(pure: false) / 'iris_shmem'
+
+extension_sources = files(
+  'extension/buffer.c',
+  'extension/dlpack.c',
+  'extension/dtypes.c',
+  'extension/errors.c',
+  'extension/module.c',
+  'extension/span.c',
+)
+
+# The library is linked in and hidden, so the package never meets another libiris.
+extension = python.extension_module('_core', extension_sources,
+  include_directories: public_includes,
+  link_with: internals,
+  link_args: '-Wl,--exclude-libs,ALL',
+  dependencies: [python.dependency().as_system(), threads],
+  gnu_symbol_visibility: 'hidden',
+  install: wheel,
+  subdir: 'iris_shmem',
+)
+
+if wheel
+  install_subdir('iris_shmem', install_dir: package_folder, strip_directory: true,
+                 exclude_directories: ['__pycache__', 'nixl/__pycache__'],
+                 install_tag: 'python-runtime')
+  subdir_done()
+endif
+
+# The package as links to its sources and its extension, for PYTHONPATH.
+alias_target('python-package', custom_target(
+  output: 'site',
+  command: [find_program('link-package'), meson.current_source_dir() / 'iris_shmem', extension,
+            '@OUTPUT@'],
+  build_always_stale: true,
+))
