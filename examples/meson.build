@@ -4,6 +4,10 @@ foreach name : ['hello', 'race', 'message_passing', 'jacobi', 'gemm_all_scatter'
                          dependencies: name == 'hello_mpi' ? [iris_dep, mpi] : iris_dep)
 endforeach
 
+foreach name : ['agent_tour', 'agent_listener', 'agent_named_read', 'agent_batches']
+  programs += executable(name, name + '.c', dependencies: [iris_dep, threads])
+endforeach
+
 # The vendors' compilers cannot link a library that was built with a sanitizer.
 if get_option('b_sanitize') != 'none'
   subdir_done()

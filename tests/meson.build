@@ -15,6 +15,15 @@ test_programs = [
              'sharing/misuse.c', 'sharing/mover.c', dependencies: internals_dep),
 ]
 
+agent_sources = files('scenarios/support.c')
+foreach name : ['arguments', 'buffer', 'completion', 'dealings', 'departures', 'descriptors',
+                'formats', 'kinds', 'lifecycle', 'listener', 'main', 'metadata', 'model', 'moves',
+                'notifications', 'party', 'regions', 'resources', 'scale', 'stalls', 'threads',
+                'vendor']
+  agent_sources += files('agents' / name + '.c')
+endforeach
+test_programs += executable('agent_scenarios', agent_sources, dependencies: [iris_dep, threads, dl])
+
 if not criterion.found()
   subdir_done()
 endif
@@ -25,6 +34,7 @@ suite = executable('suite',
   'unit/programs.c', 'unit/race_check.c',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
   'unit/sharing.c',
+  'unit/agents.c',
   ucx.found() ? files('unit/network.c') : [],
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),

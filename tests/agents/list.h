@@ -1,0 +1,142 @@
+/* Every scenario of transfer agents: SCENARIO(name, further processes, traits). Each runs on every
+ * backend that is present. A GPU_SCENARIO uses GPU memory there, and runs on the stand-ins too. */
+
+/* lifecycle.c */
+SCENARIO(an_agent_has_a_name_a_backend_and_no_listener, 0, 0)
+GPU_SCENARIO(agents_share_a_process, 0, 0)
+GPU_SCENARIO(an_agent_is_its_own_peer, 0, 0)
+SCENARIO(old_handles_fail_after_a_peer_restarts, 5, 0)
+GPU_SCENARIO(lists_and_transfers_outlive_their_agent, 1, 0)
+SCENARIO(an_idle_agent_uses_no_cpu, 2, 0)
+
+/* regions.c */
+GPU_SCENARIO(a_tensor_and_its_views_are_registered_side_by_side, 1, 0)
+GPU_SCENARIO(a_region_registered_twice_stays_until_deregistered_twice, 1, 0)
+SCENARIO(empty_regions_and_blocks_are_harmless, 1, 0)
+SCENARIO(a_name_belongs_to_one_region, 0, 0)
+GPU_SCENARIO(regions_are_listed_by_address_and_found_by_name, 0, 0)
+SCENARIO(read_only_memory_is_only_a_source, 1, 0)
+SCENARIO(memory_that_is_not_there_is_refused, 0, 0)
+GPU_SCENARIO(nothing_lands_past_a_region_or_after_deregistering, 1, 0)
+GPU_SCENARIO(a_transfer_fails_once_its_local_memory_is_deregistered, 1, 0)
+GPU_SCENARIO(a_new_buffer_at_an_old_address_gives_new_bytes_or_an_error, 1, 0)
+
+/* kinds.c */
+GPU_SCENARIO(every_pair_of_memory_kinds_takes_its_path_between_processes, 1, 0)
+GPU_SCENARIO(every_pair_of_memory_kinds_takes_its_path_within_a_process, 0, 0)
+GPU_SCENARIO(peers_learn_the_kind_of_each_allocation, 1, 0)
+GPU_SCENARIO(tensors_inside_one_block_keep_their_offsets, 1, 0)
+GPU_SCENARIO(heap_blocks_are_mapped_like_any_shared_memory, 1, ONE_HOST)
+GPU_SCENARIO(one_descriptor_spans_three_vmm_chunks, 1, GPU_ONLY)
+GPU_SCENARIO(unshareable_gpu_memory_falls_back_with_a_warning, 1, ONE_HOST | GPU_ONLY | READS_LOG)
+GPU_SCENARIO(memory_on_any_gpu_may_be_registered, 1, GPU_ONLY)
+GPU_SCENARIO(many_small_pieces_take_few_gpu_calls, 1, ONE_HOST)
+GPU_SCENARIO(one_transfer_mixes_kinds_of_memory, 1, 0)
+
+/* metadata.c */
+SCENARIO(metadata_works_in_both_formats, 0, 0)
+SCENARIO(partial_metadata_adds_regions_and_full_metadata_replaces_them, 0, 0)
+SCENARIO(partial_metadata_moves_a_name_to_its_new_region, 0, 0)
+GPU_SCENARIO(lists_and_transfers_survive_a_refresh, 1, 0)
+SCENARIO(older_metadata_does_not_undo_newer, 1, 0)
+SCENARIO(a_removed_peer_is_forgotten_and_may_be_added_again, 1, 0)
+SCENARIO(a_peer_serves_agents_that_it_has_not_added, 1, 0)
+SCENARIO(adding_a_peer_does_not_wait_for_it, 1, 0)
+
+/* formats.c */
+SCENARIO(descriptors_survive_both_formats, 0, 0)
+SCENARIO(version_1_of_both_formats_is_still_read, 0, 0)
+SCENARIO(damaged_or_truncated_metadata_is_refused, 0, 0)
+SCENARIO(damaged_or_truncated_descriptors_are_refused, 0, 0)
+
+/* listener.c */
+SCENARIO(metadata_is_fetched_sent_and_invalidated_at_a_listener, 1, 0)
+SCENARIO(an_old_incarnation_cannot_invalidate_its_successor, 0, 0)
+SCENARIO(a_port_in_use_is_an_error_and_a_freed_one_is_not, 0, 0)
+SCENARIO(a_listener_may_be_on_ipv6, 0, 0)
+SCENARIO(an_absent_or_silent_listener_is_an_error, 0, 0)
+SCENARIO(garbage_from_a_server_is_an_error, 1, 0)
+SCENARIO(broken_clients_at_the_listener_harm_nobody, 1, 0)
+SCENARIO(broken_clients_at_the_agents_socket_harm_nobody, 1, ONE_HOST)
+
+/* descriptors.c */
+GPU_SCENARIO(blocks_go_by_address_or_by_name_and_offset, 1, 0)
+GPU_SCENARIO(strided_runs_pair_up_block_by_block, 1, 0)
+GPU_SCENARIO(a_run_may_pass_through_several_regions, 1, 0)
+GPU_SCENARIO(prepared_lists_are_selected_by_index, 1, 0)
+SCENARIO(neighbours_are_merged_only_if_both_sides_adjoin, 1, 0)
+GPU_SCENARIO(one_bad_entry_in_a_thousand_is_named_and_nothing_moves, 1, 0)
+SCENARIO(a_stale_block_at_the_end_stops_the_blocks_before_it, 1, 0)
+GPU_SCENARIO(each_request_of_a_batch_has_its_own_status, 1, 0)
+GPU_SCENARIO(every_short_length_arrives_at_every_misalignment, 1, 0)
+GPU_SCENARIO(large_blocks_arrive_with_their_tails, 1, 0)
+
+/* completion.c */
+GPU_SCENARIO(a_transfer_is_posted_again_with_new_data_and_a_new_notification, 1, 0)
+GPU_SCENARIO(a_transfer_reports_its_bytes_time_and_path, 1, 0)
+SCENARIO(a_write_to_a_stopped_receiver_is_not_done, 1, 0)
+SCENARIO(a_transfers_descriptor_is_readable_between_posts, 1, 0)
+SCENARIO(a_cancelled_transfer_sends_no_notification_and_spares_the_others, 1, 0)
+GPU_SCENARIO(nothing_lands_after_a_running_transfer_is_cancelled_or_destroyed, 1, 0)
+GPU_SCENARIO(a_transfer_waits_for_the_stream_that_fills_its_source, 1, 0)
+
+/* notifications.c */
+SCENARIO(notifications_are_binary_and_of_any_size, 1, 0)
+GPU_SCENARIO(notifications_keep_the_order_of_posting_across_paths, 1, 0)
+GPU_SCENARIO(all_data_is_there_when_notified_though_the_sender_never_polls, 1, 0)
+SCENARIO(a_flood_waits_for_room_and_loses_nothing, 1, 0)
+SCENARIO(each_senders_notifications_stay_in_order_at_a_slow_receiver, 2, 0)
+SCENARIO(a_notification_arrives_after_its_sender_has_exited, 3, 0)
+SCENARIO(a_transfer_is_done_though_its_target_exits_on_the_notification, 4, 0)
+SCENARIO(the_event_descriptor_is_readable_while_there_are_events, 1, 0)
+
+/* departures.c */
+GPU_SCENARIO(the_initiator_learns_once_that_its_target_died_or_left, 4, 0)
+GPU_SCENARIO(the_target_learns_that_a_writer_was_killed, 2, 0)
+SCENARIO(the_target_learns_that_a_stranger_detached_left_or_died, 1, 0)
+SCENARIO(a_peer_that_was_added_but_never_used_is_missed_too, 2, 0)
+SCENARIO(a_detached_peer_can_still_be_reached, 1, 0)
+SCENARIO(running_transfers_fail_when_their_target_dies_or_is_removed, 2, 0)
+SCENARIO(a_death_is_noticed_though_a_forked_child_holds_the_descriptors, 1, ONE_HOST)
+SCENARIO(leaving_is_noticed_though_a_forked_child_holds_the_descriptors, 1, ONE_HOST)
+SCENARIO(a_cut_link_is_restored_by_adding_the_peer_again, 1, ONE_HOST)
+
+/* stalls.c */
+GPU_SCENARIO(a_stopped_writer_lands_nothing_in_memory_that_was_reused, 1, 0)
+GPU_SCENARIO(a_stopped_reader_sees_nothing_of_memory_that_was_reused, 1, 0)
+GPU_SCENARIO(freeing_succeeds_once_a_stopped_writer_is_killed, 3, ONE_HOST)
+SCENARIO(nothing_lands_after_cancelling_on_a_stopped_target, 1, 0)
+SCENARIO(a_transfer_times_out_at_a_stopped_target_and_lands_nothing_later, 1, 0)
+SCENARIO(a_stopped_or_dead_peer_does_not_stall_the_others, 2, 0)
+GPU_SCENARIO(mapped_memory_needs_nothing_of_a_stopped_target, 1, ONE_HOST)
+SCENARIO(an_agent_is_destroyed_while_its_peer_is_stopped, 1, 0)
+
+/* threads.c */
+GPU_SCENARIO(threads_share_an_agent_while_regions_come_and_go, 1, 0)
+GPU_SCENARIO(peers_and_regions_are_removed_under_running_threads, 1, 0)
+SCENARIO(each_event_goes_to_one_of_the_waiting_threads, 0, 0)
+SCENARIO(all_threads_that_wait_for_a_transfer_wake, 1, 0)
+
+/* resources.c */
+GPU_SCENARIO(nothing_grows_over_100000_transfers, 1, 0)
+GPU_SCENARIO(nothing_grows_as_peers_come_and_go, 1, 0)
+GPU_SCENARIO(nothing_grows_as_agents_come_and_go, 1, 0)
+GPU_SCENARIO(nothing_grows_as_a_peers_blocks_come_and_go, 1, 0)
+GPU_SCENARIO(a_departed_peers_memory_is_unmapped, 3, ONE_HOST)
+SCENARIO(running_out_of_descriptors_is_an_error_that_leaks_nothing, 1, ONE_HOST | CPU_ONLY)
+SCENARIO(a_target_without_descriptors_serves_its_peers_and_recovers, 1, ONE_HOST | CPU_ONLY)
+
+/* scale.c */
+GPU_SCENARIO(a_hundred_thousand_regions_work, 1, 0)
+SCENARIO(eight_million_descriptors_are_prepared_and_selected, 1, CPU_ONLY | LARGE)
+SCENARIO(offsets_and_sizes_pass_32_bits, 1, CPU_ONLY | LARGE)
+
+/* model.c */
+GPU_SCENARIO(random_operations_agree_with_a_model, 1, 0)
+
+/* arguments.c */
+SCENARIO(bad_options_of_an_agent_are_refused, 0, 0)
+SCENARIO(null_handles_are_refused_or_ignored, 0, 0)
+GPU_SCENARIO(bad_arguments_about_memory_are_refused, 0, 0)
+SCENARIO(bad_arguments_about_metadata_and_events_are_refused, 0, 0)
+SCENARIO(bad_arguments_about_transfers_are_refused, 1, 0)

@@ -1,0 +1,276 @@
+/* Peers that are stopped, at rest or in the middle of a copy. */
+#include "buffer.h"
+
+#include <stdlib.h>
+
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
+
+/* What an agent that will have to wait for a stopped peer gets as its timeout. */
+#define SHORT_TIMEOUT 0.05
+
+/* Whether a process that is stopped while it copies this memory is shut out at once. */
+static bool is_shut_out(const buffer *memory)
+{
+#if defined(__x86_64__) && defined(RSEQ_SIG) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
+    return __rseq_size > 0 && !is_on_gpu(memory);
+#else
+    (void)memory;
+    return false;
+#endif
+}
+
+static int rounds_for(const buffer *memory)
+{
+    return is_shut_out(memory) ? 40 : 3;
+}
+
+static void stop_soon(party *who, uint64_t *seed)
+{
+    pause_for(1e-6 * (double)(next_random(seed) % 1500));
+    stop(who);
+}
+
+typedef struct job {
+    iris_direction direction;
+    iris_descriptor local, remote;
+} job;
+
+static void move_until_refused(party *self, void *data)
+{
+    const job *plan = data;
+    iris_transfer *transfer;
+    OK(iris_transfer_create(self->agent, "target", plan->direction, &plan->local, 1, &plan->remote,
+                            1, &transfer));
+    iris_status status = outcome_of(transfer, "under way");
+    while (status == IRIS_OK)
+        status = outcome_of(transfer, NULL);
+    FAILS(status, IRIS_ERR_NOT_FOUND, "block 0");
+    OK(iris_transfer_destroy(transfer));
+}
+
+static iris_status deregister(const buffer *memory)
+{
+    return deregister_part(memory, 0, memory->bytes, memory->name);
+}
+
+/* Leaves the memory deregistered, and gives whether the mover is still stopped. */
+static bool deregister_under(party *mover, const buffer *memory)
+{
+    iris_status status = deregister(memory);
+    if (status == IRIS_OK)
+        return true;
+    CHECK(!is_shut_out(memory));
+    FAILS(status, IRIS_ERR_TIMEOUT, mover->name);
+    resume(mover);
+    while ((status = deregister(memory)) == IRIS_ERR_TIMEOUT)
+        continue;
+    OK(status);
+    return false;
+}
+
+/* The mover's buffer and the target's are equal, until the target puts secrets in its own. */
+static void interrupt_mover(iris_direction direction, party *target, party *mover, origin source)
+{
+    buffer *near = new_buffer(mover, FROM_MALLOC, 2 * MIB, NULL),
+           *far = new_buffer(target, source, 2 * MIB, NULL);
+    job plan = {direction, all_of(near), all_of(far)};
+    uint64_t seed = 17;
+    for (int round = 0; round < rounds_for(far); round++) {
+        introduce(mover, target);
+        begin(mover, move_until_refused, &plan, sizeof plan);
+        expect_notification(target, mover, "under way");
+        expect_moved(whole_span(direction, near, far));
+        stop_soon(mover, &seed);
+        const bool stopped = deregister_under(mover, far);
+        refill(far);
+        if (stopped)
+            resume(mover);
+        finish(mover, &plan, sizeof plan);
+        verify(direction == IRIS_WRITE ? far : near);
+        offer(far);
+    }
+}
+
+static void interrupt_on_each_path(iris_direction direction)
+{
+    party *target = start_with(HERE, "target", with_timeout(SHORT_TIMEOUT)),
+          *mover = start(APART, "mover");
+    interrupt_mover(direction, target, mover, AGENT_DEVICE);
+    if (!has_gpu())
+        interrupt_mover(direction, target, mover, FROM_MALLOC);
+    leave(mover);
+}
+
+void a_stopped_writer_lands_nothing_in_memory_that_was_reused(void)
+{
+    interrupt_on_each_path(IRIS_WRITE);
+}
+
+void a_stopped_reader_sees_nothing_of_memory_that_was_reused(void)
+{
+    interrupt_on_each_path(IRIS_READ);
+}
+
+void freeing_succeeds_once_a_stopped_writer_is_killed(void)
+{
+    party *target = start_with(HERE, "target", with_timeout(SHORT_TIMEOUT));
+    uint64_t seed = 3;
+    for (int round = 0; round < 3; round++) {
+        party *mover = start(APART, "mover");
+        buffer *near = new_buffer(mover, FROM_MALLOC, 2 * MIB, NULL),
+               *far = new_buffer(target, AGENT_DEVICE, 2 * MIB, NULL);
+        job plan = {IRIS_WRITE, all_of(near), all_of(far)};
+        introduce(mover, target);
+        begin(mover, move_until_refused, &plan, sizeof plan);
+        expect_notification(target, mover, "under way");
+        stop_soon(mover, &seed);
+        const iris_status status = iris_agent_free(target->agent, far->at);
+        if (status != IRIS_OK) {
+            CHECK(has_gpu() || !is_shut_out(far));
+            FAILS(status, IRIS_ERR_TIMEOUT, "mover");
+        }
+        kill_party(mover);
+        expect_event(target, IRIS_PEER_DIED, mover);
+        if (status != IRIS_OK)
+            OK(iris_agent_free(target->agent, far->at));
+    }
+}
+
+/* Here it is the target's thread that copies, into the window or into the ring. */
+void nothing_lands_after_cancelling_on_a_stopped_target(void)
+{
+    party *target = start(APART, "target");
+    buffer *far = new_buffer(target, FROM_WINDOW, 4 * MIB, NULL);
+    party *initiator = start_with(HERE, "initiator", with_timeout(is_shut_out(far) ? 0 : 0.2));
+    buffer *near = new_buffer(initiator, FROM_MALLOC, far->bytes, NULL);
+    uint64_t seed = 29;
+    introduce(initiator, target);
+    for (int round = 0; round < 2 * rounds_for(far); round++) {
+        buffer *destination = round % 4 == 3 ? near : far;
+        iris_transfer *transfer =
+            new_transfer(whole_span(destination == near ? IRIS_READ : IRIS_WRITE, near, far));
+        post(transfer, NULL);
+        pause_for(1e-6 * (double)(next_random(&seed) % 400));
+        stop(target);
+        iris_status status = iris_transfer_cancel(transfer);
+        if (status != IRIS_OK) {
+            CHECK(!is_shut_out(far));
+            FAILS(status, IRIS_ERR_TIMEOUT, "target");
+            CHECK(iris_transfer_test(transfer) == IRIS_PENDING);
+            resume(target);
+            while ((status = iris_transfer_cancel(transfer)) == IRIS_ERR_TIMEOUT)
+                continue;
+            OK(status);
+        }
+        CHECK(iris_transfer_test(transfer) != IRIS_PENDING);
+        refill(destination);
+        resume(target);
+        notify(initiator, target, "running again");
+        expect_notification(target, initiator, "running again");
+        verify(destination);
+        OK(iris_transfer_destroy(transfer));
+    }
+}
+
+void a_transfer_times_out_at_a_stopped_target_and_lands_nothing_later(void)
+{
+    party *initiator = start_with(HERE, "initiator", with_timeout(SHORT_TIMEOUT)),
+          *target = start(APART, "target");
+    buffer *near = new_buffer(initiator, FROM_MALLOC, 5000, NULL),
+           *far = new_buffer(target, FROM_WINDOW, 5000, NULL);
+    introduce(initiator, target);
+    /* The first round is before the target has ever answered. */
+    for (int round = 0; round < 3; round++) {
+        const span all = whole_span(round == 2 ? IRIS_READ : IRIS_WRITE, near, far);
+        iris_transfer *transfer = new_transfer(all);
+        stop(target);
+        FAILS(outcome_of(transfer, "never"), IRIS_ERR_TIMEOUT, "target");
+        resume(target);
+        notify(initiator, target, "running again");
+        expect_notification(target, initiator, "running again");
+        verify(near);
+        verify(far);
+        /* A loaded machine may be too slow for this timeout. */
+        iris_status status;
+        while ((status = outcome_of(transfer, NULL)) == IRIS_ERR_TIMEOUT)
+            continue;
+        OK(status);
+        expect_moved(all);
+        verify(far);
+        refill(near);
+        OK(iris_transfer_destroy(transfer));
+    }
+}
+
+#define STUCK 100
+
+void a_stopped_or_dead_peer_does_not_stall_the_others(void)
+{
+    party *hub = start(HERE, "hub"), *healthy = start(APART, "healthy"),
+          *sick = start(APART, "sick");
+    buffer *own = new_buffer(hub, FROM_MALLOC, 5000, NULL),
+           *large = new_buffer(hub, FROM_MALLOC, 3 * MIB, NULL),
+           *good = new_buffer(healthy, FROM_MALLOC, 5000, NULL),
+           *bad = new_buffer(sick, FROM_MALLOC, 3 * MIB, NULL);
+    introduce(hub, healthy);
+    introduce(healthy, hub);
+    introduce(hub, sick);
+    introduce(sick, hub);
+    OK(try_move(whole_span(IRIS_READ, bad, large)));
+    OK(try_move(whole_span(IRIS_READ, large, bad)));
+    stop(sick);
+    iris_transfer *stuck[STUCK];
+    for (size_t i = 0; i < STUCK; i++)
+        post(stuck[i] = new_transfer(whole_span(IRIS_WRITE, large, bad)), "stuck");
+    for (int round = 0; round < 20; round++) {
+        if (round == 10) {
+            CHECK(iris_transfer_test(stuck[0]) == IRIS_PENDING);
+            kill_party(sick);
+            expect_event(hub, IRIS_PEER_DIED, sick);
+        }
+        buffer *passing = new_buffer(hub, AGENT_HOST, 5000, NULL);
+        introduce(healthy, hub);
+        exchange(own, good);
+        exchange(good, own);
+        exchange(good, passing);
+        notify(healthy, hub, "in step");
+        expect_notification(hub, healthy, "in step");
+        free_buffer(passing);
+    }
+    for (size_t i = 0; i < STUCK; i++) {
+        FAILS(iris_transfer_wait(stuck[i], PATIENCE), IRIS_ERR_PEER, "sick");
+        OK(iris_transfer_destroy(stuck[i]));
+    }
+}
+
+void mapped_memory_needs_nothing_of_a_stopped_target(void)
+{
+    const pair p = new_pair(FROM_MALLOC, AGENT_DEVICE, 5000);
+    exchange(p.near, p.far);
+    stop(p.target);
+    OK(try_move((span){IRIS_WRITE, p.near, 0, p.far, 100, 2000}));
+    OK(try_move((span){IRIS_READ, p.near, 2000, p.far, 0, 3000}));
+    verify(p.near);
+    resume(p.target);
+    verify(p.far);
+}
+
+void an_agent_is_destroyed_while_its_peer_is_stopped(void)
+{
+    const pair p = new_pair(FROM_MALLOC, FROM_WINDOW, 3 * MIB);
+    introduce(p.target, p.initiator);
+    exchange(p.far, p.near);
+    exchange(p.near, p.far);
+    stop(p.target);
+    iris_transfer *transfer = new_transfer(whole_span(IRIS_WRITE, p.near, p.far));
+    post(transfer, "never");
+    leave(p.initiator);
+    CHECK(iris_transfer_test(transfer) == IRIS_ERR_CANCELLED);
+    OK(iris_transfer_destroy(transfer));
+    resume(p.target);
+    expect_event(p.target, IRIS_PEER_LEFT, p.initiator);
+    verify(p.far);
+}
