@@ -151,8 +151,8 @@ static bool copy_in_pieces(char *to, const char *from, size_t bytes, bool stream
 bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
                        const iris_guard *guard)
 {
-    if (!streaming || bytes < IRIS_SMALL_BLOCK)
-        return copy_in_pieces(to, from, bytes, false, guard);
+    if (!streaming || bytes < IRIS_SMALL_BLOCK || ((uintptr_t)to | bytes) % LINE == 0)
+        return copy_in_pieces(to, from, bytes, streaming && bytes >= IRIS_SMALL_BLOCK, guard);
     const size_t lead = -(uintptr_t)to % LINE, rest = ((uintptr_t)to + bytes) % LINE;
     const size_t head = lead ? lead + LINE : 0, end = bytes - (rest ? rest + LINE : 0);
     return copy_in_pieces(to, from, head, false, guard) &&

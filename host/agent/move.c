@@ -46,18 +46,20 @@ static iris_status check_pieces(iris_walk *walk, iris_turn *turn)
     return IRIS_OK;
 }
 
-/* The next piece if it belongs to the same leg, with its route set; else NULL. */
-static iris_piece *continue_leg(iris_walk *walk)
+static bool takes_same_path(iris_walk *walk, iris_piece *piece)
 {
-    const iris_route before = walk->route;
+    const iris_route before = walk->route, *now = &walk->route;
+    return iris_walk_find_route(walk, piece) == IRIS_OK && now->path == before.path &&
+           now->device == before.device && now->fell_back == before.fell_back &&
+           now->local_on_gpu == before.local_on_gpu && now->remote_on_gpu == before.remote_on_gpu;
+}
+
+/* The next piece if it belongs to the same leg, with its route set; else NULL. */
+static inline iris_piece *continue_leg(iris_walk *walk)
+{
     iris_piece *piece = iris_walk_piece(walk);
-    return piece && iris_walk_route(walk, piece) == IRIS_OK && walk->route.path == before.path &&
-                   walk->route.device == before.device &&
-                   walk->route.fell_back == before.fell_back &&
-                   walk->route.local_on_gpu == before.local_on_gpu &&
-                   walk->route.remote_on_gpu == before.remote_on_gpu
-               ? piece
-               : NULL;
+    return piece && (iris_walk_is_routed(walk, piece) || takes_same_path(walk, piece)) ? piece
+                                                                                       : NULL;
 }
 
 static const iris_piece *piece_ahead(const iris_walk *walk, const iris_piece *piece)

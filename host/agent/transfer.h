@@ -143,12 +143,15 @@ static inline void iris_walk_pass(iris_walk *walk, const iris_piece *piece, uint
 
 iris_status iris_walk_find_route(iris_walk *walk, iris_piece *piece);
 
+static inline bool iris_walk_is_routed(const iris_walk *walk, const iris_piece *piece)
+{
+    return piece->local_slot == walk->local_slot && piece->remote_slot == walk->remote_slot;
+}
+
 /* Sets the route for a piece. IRIS_PENDING while the peer has yet to answer. */
 static inline iris_status iris_walk_route(iris_walk *walk, iris_piece *piece)
 {
-    return piece->local_slot == walk->local_slot && piece->remote_slot == walk->remote_slot
-               ? IRIS_OK
-               : iris_walk_find_route(walk, piece);
+    return iris_walk_is_routed(walk, piece) ? IRIS_OK : iris_walk_find_route(walk, piece);
 }
 
 iris_status iris_local_region(const iris_transfer *transfer, iris_piece *piece,
