@@ -44,7 +44,8 @@ static inline void iris_prefetch_source(uintptr_t block, size_t bytes)
 {
     for (size_t at = 0; at < bytes && at < 256; at += 64)
         __builtin_prefetch((const void *)(block + at));
-    __builtin_prefetch((const void *)(block + bytes - 1));
+    if (bytes < IRIS_SMALL_BLOCK)
+        __builtin_prefetch((const void *)(block + bytes - 1));
 }
 
 static inline void iris_prefetch_destination(uintptr_t block, size_t bytes, bool streaming)
