@@ -11,6 +11,8 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' own names */
 IRIS_WEAK void __tsan_acquire(void *address);
 IRIS_WEAK void __tsan_release(void *address);
+IRIS_WEAK void __tsan_ignore_thread_begin(void);
+IRIS_WEAK void __tsan_ignore_thread_end(void);
 IRIS_WEAK void *__tsan_get_current_fiber(void);
 IRIS_WEAK void *__tsan_create_fiber(unsigned flags);
 IRIS_WEAK void __tsan_destroy_fiber(void *fiber);
@@ -31,6 +33,13 @@ IRIS_WEAK void __asan_unpoison_memory_region(const volatile void *address, size_
 static inline bool iris_race_check_is_on(void)
 {
     return __tsan_switch_to_fiber != NULL;
+}
+
+/* For accesses that another process puts in order, which the race check cannot see. */
+static inline void iris_race_look_away(bool away)
+{
+    if (__tsan_ignore_thread_begin)
+        (away ? __tsan_ignore_thread_begin : __tsan_ignore_thread_end)();
 }
 
 /* Macros, so that they are inlined into IRIS_TAKES_TURNS functions too. */

@@ -1,6 +1,7 @@
 /* The target's half of a staged read or write. It trusts no address that a guest names. */
 #include "host/agent/guest.h"
 #include "lib/guarded_copy.h"
+#include "lib/sanitizer.h"
 
 #include <inttypes.h>
 
@@ -74,7 +75,9 @@ iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris
     iris_status status = check_parts(&agent->memory.regions, request, reply, &on_gpu);
     if (status == IRIS_OK) {
         iris_access_begin(channel, &channel->gates[IRIS_WINDOW], !on_gpu);
+        iris_race_look_away(true);
         status = copy_parts(agent, request, iris_payload_of(is_write ? request : reply), &guard);
+        iris_race_look_away(false);
         status = iris_copier_finish(&agent->copier, status);
         iris_access_end(channel);
     }
