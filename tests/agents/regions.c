@@ -205,12 +205,22 @@ void read_only_memory_is_only_a_source(void)
     iris_list_destroy(remote);
 }
 
+/* With room on both sides, so that new mappings go there and not into a hole in this one. */
+static char *map_apart(size_t bytes)
+{
+    const size_t room = 256 * MIB;
+    char *all = mmap(NULL, bytes + 2 * room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(all != MAP_FAILED && munmap(all, room) == 0 && munmap(all + room + bytes, room) == 0);
+    CHECK(mprotect(all + room, bytes, PROT_READ | PROT_WRITE) == 0);
+    return all + room;
+}
+
 void memory_that_is_not_there_is_refused(void)
 {
     iris_agent *agent = start(HERE, "owner")->agent;
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    char *pages = mmap(NULL, 6 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(pages != MAP_FAILED && munmap(pages + page, page) == 0);
+    char *pages = map_apart(6 * page);
+    CHECK(munmap(pages + page, page) == 0);
     CHECK(mprotect(pages + 3 * page, page, PROT_READ) == 0);
     CHECK(mprotect(pages + 5 * page, page, PROT_NONE) == 0);
     CHECK(iris_agent_register(agent, pages + page, 1, NULL) == IRIS_ERR_ARGUMENT);
