@@ -245,9 +245,10 @@ static void load(party *self, void *data)
 static void compare(party *self, void *data)
 {
     const buffer *memory = data;
-    unsigned char *found = malloc(memory->bytes);
+    unsigned char *found = is_on_gpu(memory) ? malloc(memory->bytes) : memory->at;
     CHECK(found);
-    copy_for(memory, found, memory->at);
+    if (found != memory->at)
+        copy_for(memory, found, memory->at);
     if (memcmp(found, memory->expected, memory->bytes) != 0) {
         size_t first = 0;
         while (found[first] == memory->expected[first])
@@ -257,7 +258,8 @@ static void compare(party *self, void *data)
                 found[first], memory->expected[first]);
         fail_at(__FILE__, __LINE__, "the buffer holds what it should");
     }
-    free(found);
+    if (found != memory->at)
+        free(found);
 }
 
 static void at_owner(buffer *memory, task *what)

@@ -23,6 +23,8 @@ typedef enum origin {
 } origin;
 
 #define WINDOW_BYTES (8 * MIB)
+/* More than a ring holds, and than a post moves before it returns. */
+#define BULK (small_run ? 5 * MIB / 4 : 2 * MIB)
 
 typedef struct buffer {
     party *owner;

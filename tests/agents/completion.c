@@ -89,7 +89,7 @@ void a_write_to_a_stopped_receiver_is_not_done(void)
 
 void a_transfers_descriptor_is_readable_between_posts(void)
 {
-    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, 3 * MIB);
+    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, BULK);
     const span all = whole_span(IRIS_READ, p.near, p.far);
     iris_transfer *early = new_transfer(all), *late = new_transfer(all);
     int fd, again;
@@ -185,7 +185,7 @@ static void end_at_once(const pair *p)
 
 void nothing_lands_after_a_running_transfer_is_cancelled_or_destroyed(void)
 {
-    on_every_path(end_at_once, 2 * MIB);
+    on_every_path(end_at_once, BULK);
 }
 
 static void follow_stream(const pair *p)

@@ -70,8 +70,8 @@ void the_target_learns_that_a_writer_was_killed(void)
     party *target = start(HERE, "target");
     for (int round = 0; round < 2; round++) {
         party *writer = start(APART, "writer");
-        buffer *near = new_buffer(writer, FROM_MALLOC, 2 * MIB, NULL),
-               *far = new_buffer(target, round ? AGENT_DEVICE : FROM_MALLOC, 2 * MIB, NULL);
+        buffer *near = new_buffer(writer, FROM_MALLOC, BULK, NULL),
+               *far = new_buffer(target, round ? AGENT_DEVICE : FROM_MALLOC, BULK, NULL);
         writing plan = {all_of(near), all_of(far)};
         introduce(writer, target);
         begin(writer, write_on_and_on, &plan, sizeof plan);
@@ -137,7 +137,7 @@ void a_detached_peer_can_still_be_reached(void)
 void running_transfers_fail_when_their_target_dies_or_is_removed(void)
 {
     party *initiator = start(HERE, "initiator");
-    buffer *near = new_buffer(initiator, FROM_MALLOC, 3 * MIB, NULL);
+    buffer *near = new_buffer(initiator, FROM_MALLOC, BULK, NULL);
     for (int removed = 0; removed < 2; removed++) {
         party *target = start(APART, "target");
         buffer *far = new_buffer(target, FROM_MALLOC, near->bytes, NULL);

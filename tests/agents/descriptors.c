@@ -236,8 +236,8 @@ void one_bad_entry_in_a_thousand_is_named_and_nothing_moves(void)
 /* The stale block comes after more bytes than any ring holds, and on the other path. */
 void a_stale_block_at_the_end_stops_the_blocks_before_it(void)
 {
-    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, 4 * MIB);
-    buffer *mapped = new_buffer(p.target, AGENT_HOST, 4 * MIB, NULL);
+    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, BULK);
+    buffer *mapped = new_buffer(p.target, AGENT_HOST, BULK, NULL);
     for (int round = 0; round < 2; round++) {
         buffer *good = round ? mapped : p.far,
                *stale = new_buffer(p.target, round ? FROM_MALLOC : AGENT_HOST, 100, NULL);
@@ -335,7 +335,7 @@ void every_short_length_arrives_at_every_misalignment(void)
 
 static void try_sizes(const pair *p)
 {
-    for (size_t power = 4 * KIB; power < p->near->bytes; power *= small_run ? 1024 : 16) {
+    for (size_t power = 4 * KIB; power < p->near->bytes; power *= small_run ? 256 : 16) {
         OK(try_move((span){IRIS_WRITE, p->near, 1, p->far, 35, power + 1}));
         OK(try_move((span){IRIS_READ, p->near, 64, p->far, 0, power - 1}));
         OK(try_move((span){IRIS_WRITE, p->near, 7, p->far, 0, power}));
@@ -346,5 +346,5 @@ static void try_sizes(const pair *p)
 
 void large_blocks_arrive_with_their_tails(void)
 {
-    on_every_path(try_sizes, (small_run ? 4 : 16) * MIB + 100);
+    on_every_path(try_sizes, (small_run ? 1 : 16) * MIB + 100);
 }

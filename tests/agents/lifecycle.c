@@ -152,19 +152,19 @@ static void outlive_the_agent(const pair *p)
 
 void lists_and_transfers_outlive_their_agent(void)
 {
-    on_every_path(outlive_the_agent, 2 * MIB);
+    on_every_path(outlive_the_agent, BULK);
 }
 
-static unsigned long long read_from_task(const char *thread, const char *file, char *text, int room)
+static bool read_from_task(const char *thread, const char *file, char *text, size_t room)
 {
     char path[300];
     snprintf(path, sizeof path, "/proc/self/task/%s/%s", thread, file);
     FILE *stream = fopen(path, "r");
-    const size_t bytes = stream ? fread(text, 1, (size_t)room - 1, stream) : 0;
+    const size_t bytes = stream ? fread(text, 1, room - 1, stream) : 0;
     text[bytes] = '\0';
     if (stream)
         fclose(stream);
-    return bytes;
+    return bytes > 0;
 }
 
 /* The context switches and clock ticks of the library's threads: waking and spinning both show. */
@@ -179,7 +179,7 @@ static unsigned long long activity(void)
         if (!read_from_task(entry->d_name, "stat", text, sizeof text) || !strstr(text, "(iris"))
             continue;
         threads++;
-        char *field = strrchr(text, ')');
+        char *field = strrchr(text, ')'); /* the user and system ticks are 12 fields on */
         for (int skipped = 0; field && skipped < 12; skipped++)
             field = strchr(field + 1, ' ');
         CHECK(field);

@@ -34,7 +34,7 @@ static size_t size_of_number(int number)
         return (size_t)number;
     if (number < 300 + (int)COUNT_OF(odd))
         return odd[number - 300];
-    return small_run ? 5 * MIB : IRIS_MAX_NOTIFICATION_BYTES;
+    return small_run ? 2 * MIB : IRIS_MAX_NOTIFICATION_BYTES;
 }
 
 #define SIZES 308
@@ -100,7 +100,7 @@ static void keep_order(const pair *p)
 
 void notifications_keep_the_order_of_posting_across_paths(void)
 {
-    on_every_path(keep_order, 3 * MIB);
+    on_every_path(keep_order, BULK);
 }
 
 typedef struct lookout {
@@ -142,7 +142,7 @@ static void notify_after_data(const pair *p)
 
 void all_data_is_there_when_notified_though_the_sender_never_polls(void)
 {
-    on_every_path(notify_after_data, 3 * MIB);
+    on_every_path(notify_after_data, BULK);
 }
 
 #define FLOOD_BYTES ((size_t)20000)
@@ -155,11 +155,10 @@ static void drain(party *self, void *data)
 
 void a_flood_waits_for_room_and_loses_nothing(void)
 {
-    const pair p = new_pair(FROM_MALLOC, AGENT_HOST, 100);
+    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, 100);
     party *bystander = start(HERE, "bystander");
     iris_agent *agent = p.initiator->agent;
     introduce(bystander, p.target);
-    exchange(p.near, p.far);
     int sent = 0;
     for (iris_status status = IRIS_OK; status == IRIS_OK; sent += status == IRIS_OK) {
         const bool must_fit = (size_t)sent * FLOOD_BYTES < 2 * MIB;
@@ -167,9 +166,15 @@ void a_flood_waits_for_room_and_loses_nothing(void)
         CHECK(status == IRIS_OK || (status == IRIS_ERR_TIMEOUT && !must_fit));
         CHECK((size_t)sent * FLOOD_BYTES < 8 * MIB);
     }
+    /* Another sender has room of its own. A staged transfer ends after all before it arrived. */
+    exchange(p.near, p.far);
+    notify(bystander, p.target, "unhindered");
+    exchange(new_buffer(bystander, FROM_MALLOC, 100, NULL), p.far);
+
     /* More than there can be room for, wherever the flood has ended. */
     iris_transfer *held, *behind = new_transfer(whole_span(IRIS_WRITE, p.near, p.far));
-    unsigned char *large = new_data(8 * MIB, 2, 0);
+    unsigned char *large = calloc(8, MIB);
+    CHECK(large);
     OK(iris_transfer_create(agent, "target", IRIS_WRITE, NULL, 0, NULL, 0, &held));
     OK(iris_transfer_post(held, large, 8 * MIB));
     free(large);
@@ -177,8 +182,8 @@ void a_flood_waits_for_room_and_loses_nothing(void)
     CHECK(iris_transfer_wait(behind, A_MOMENT) == IRIS_PENDING);
 
     tell(p.target, drain, &sent, sizeof sent);
-    lookout plan = {NULL};
-    tell(p.target, look_when_notified, &plan, sizeof plan);
+    expect_notification(p.target, bystander, "unhindered");
+    discard_events(p.target, 1);
     expect_notification(p.target, p.initiator, "behind");
     OK(iris_transfer_wait(held, PATIENCE));
     OK(iris_transfer_wait(behind, PATIENCE));

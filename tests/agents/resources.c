@@ -14,9 +14,13 @@ typedef struct usage {
 
 static void measure(party *self, void *data)
 {
+#if __GLIBC_PREREQ(2, 33)
     const struct mallinfo2 heap = mallinfo2();
+#else
+    const struct mallinfo heap = mallinfo();
+#endif
     (void)self;
-    *(usage *)data = (usage){count_holdings(), heap.uordblks + heap.hblkhd};
+    *(usage *)data = (usage){count_holdings(), (size_t)heap.uordblks + (size_t)heap.hblkhd};
 }
 
 static usage usage_of(party *who)

@@ -105,6 +105,7 @@ void eight_million_descriptors_are_prepared_and_selected(void)
 static void register_vast(party *self, void *data)
 {
     const size_t period = 4 * MIB;
+    (void)data;
     const int fd = memfd_create("vast", 0);
     unsigned char *base = mmap(NULL, VAST, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(fd >= 0 && base != MAP_FAILED && ftruncate(fd, (off_t)(2 * period)) == 0);
@@ -114,7 +115,6 @@ static void register_vast(party *self, void *data)
                    fd, at < 4 * GIB ? 0 : (off_t)period) != MAP_FAILED);
     close(fd);
     OK(iris_agent_register(self->agent, base, VAST, "vast"));
-    (void)data;
 }
 
 static void move_named(party *initiator, const char *peer, iris_direction direction,

@@ -74,8 +74,8 @@ static bool deregister_under(party *mover, const buffer *memory)
 /* The mover's buffer and the target's are equal, until the target puts secrets in its own. */
 static void interrupt_mover(iris_direction direction, party *target, party *mover, origin source)
 {
-    buffer *near = new_buffer(mover, FROM_MALLOC, 2 * MIB, NULL),
-           *far = new_buffer(target, source, 2 * MIB, NULL);
+    buffer *near = new_buffer(mover, FROM_MALLOC, BULK, NULL),
+           *far = new_buffer(target, source, BULK, NULL);
     job plan = {direction, all_of(near), all_of(far)};
     uint64_t seed = 17;
     for (int round = 0; round < rounds_for(far); round++) {
@@ -99,8 +99,8 @@ static void interrupt_on_each_path(iris_direction direction)
     party *target = start_with(HERE, "target", with_timeout(SHORT_TIMEOUT)),
           *mover = start(APART, "mover");
     interrupt_mover(direction, target, mover, AGENT_DEVICE);
-    if (!has_gpu())
-        interrupt_mover(direction, target, mover, FROM_MALLOC);
+    interrupt_mover(direction, target, mover, FROM_MALLOC);
+    /* Otherwise the target would have only its short timeout to get its memory back. */
     leave(mover);
 }
 
@@ -120,8 +120,8 @@ void freeing_succeeds_once_a_stopped_writer_is_killed(void)
     uint64_t seed = 3;
     for (int round = 0; round < 3; round++) {
         party *mover = start(APART, "mover");
-        buffer *near = new_buffer(mover, FROM_MALLOC, 2 * MIB, NULL),
-               *far = new_buffer(target, AGENT_DEVICE, 2 * MIB, NULL);
+        buffer *near = new_buffer(mover, FROM_MALLOC, BULK, NULL),
+               *far = new_buffer(target, AGENT_DEVICE, BULK, NULL);
         job plan = {IRIS_WRITE, all_of(near), all_of(far)};
         introduce(mover, target);
         begin(mover, move_until_refused, &plan, sizeof plan);
@@ -129,7 +129,7 @@ void freeing_succeeds_once_a_stopped_writer_is_killed(void)
         stop_soon(mover, &seed);
         const iris_status status = iris_agent_free(target->agent, far->at);
         if (status != IRIS_OK) {
-            CHECK(has_gpu() || !is_shut_out(far));
+            CHECK(!is_shut_out(far));
             FAILS(status, IRIS_ERR_TIMEOUT, "mover");
         }
         kill_party(mover);
@@ -143,7 +143,7 @@ void freeing_succeeds_once_a_stopped_writer_is_killed(void)
 void nothing_lands_after_cancelling_on_a_stopped_target(void)
 {
     party *target = start(APART, "target");
-    buffer *far = new_buffer(target, FROM_WINDOW, 4 * MIB, NULL);
+    buffer *far = new_buffer(target, FROM_WINDOW, BULK, NULL);
     party *initiator = start_with(HERE, "initiator", with_timeout(is_shut_out(far) ? 0 : 0.2));
     buffer *near = new_buffer(initiator, FROM_MALLOC, far->bytes, NULL);
     uint64_t seed = 29;
@@ -212,9 +212,9 @@ void a_stopped_or_dead_peer_does_not_stall_the_others(void)
     party *hub = start(HERE, "hub"), *healthy = start(APART, "healthy"),
           *sick = start(APART, "sick");
     buffer *own = new_buffer(hub, FROM_MALLOC, 5000, NULL),
-           *large = new_buffer(hub, FROM_MALLOC, 3 * MIB, NULL),
+           *large = new_buffer(hub, FROM_MALLOC, BULK, NULL),
            *good = new_buffer(healthy, FROM_MALLOC, 5000, NULL),
-           *bad = new_buffer(sick, FROM_MALLOC, 3 * MIB, NULL);
+           *bad = new_buffer(sick, FROM_MALLOC, BULK, NULL);
     introduce(hub, healthy);
     introduce(healthy, hub);
     introduce(hub, sick);
@@ -260,7 +260,7 @@ void mapped_memory_needs_nothing_of_a_stopped_target(void)
 
 void an_agent_is_destroyed_while_its_peer_is_stopped(void)
 {
-    const pair p = new_pair(FROM_MALLOC, FROM_WINDOW, 3 * MIB);
+    const pair p = new_pair(FROM_MALLOC, FROM_WINDOW, BULK);
     introduce(p.target, p.initiator);
     exchange(p.far, p.near);
     exchange(p.near, p.far);
