@@ -16,6 +16,7 @@ dl = cc.find_library('dl', required: false)
 hwloc = dependency('hwloc', version: '>=2.5', required: get_option('hwloc'))
 mpi = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
 ucx = dependency('ucx', version: '>=1.13', include_type: 'system', required: get_option('ucx'))
+sodium = dependency('libsodium', include_type: 'system', required: get_option('sodium'))
 criterion = dependency('criterion', include_type: 'system', required: get_option('tests'))
 
 public_includes = include_directories('device', 'host')
@@ -42,5 +43,5 @@ summary({
   'hip': have_hip ? ' '.join(hip_archs) : false,
 }, section: 'Backends', bool_yn: true)
 summary({'hwloc': hwloc.found(), 'MPI': mpi.found(), 'UCX': ucx.found(),
-         'Criterion': criterion.found()},
+         'libsodium': sodium.found(), 'Criterion': criterion.found()},
         section: 'Libraries', bool_yn: true)

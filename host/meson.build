@@ -6,7 +6,7 @@ library_sources += files(
 library_sources += custom_target(input: 'kernels/kernels.c', kwargs: embed_kernels)
 subdir('agent')
 library_sources += custom_target(input: 'kernels/gather.c', kwargs: embed_kernels)
-library_dependencies = [threads, dl, ucx_headers, hwloc]
+library_dependencies = [threads, dl, ucx_headers, sodium_headers, hwloc]
 
 # The tools and the unit tests link the internals; everything else sees only libiris.
 internals = static_library('iris-internals', library_sources,

@@ -103,6 +103,13 @@ static int parse_warp_size(const iris_setting *setting, const char *text, void *
     return true;
 }
 
+static int parse_text_or_none(const iris_setting *setting, const char *text, void *field)
+{
+    (void)setting;
+    *(const char **)field = strcmp(text, "none") == 0 ? NULL : text;
+    return true;
+}
+
 #define FIELD(name) offsetof(iris_settings, name)
 
 const iris_setting iris_setting_table[IRIS_SETTING_COUNT] = {
@@ -131,6 +138,13 @@ const iris_setting iris_setting_table[IRIS_SETTING_COUNT] = {
     [IRIS_SETTING_TRANSPORT] = {"IRIS_TRANSPORT", "auto", "auto|ucx",
                                 "With ucx, every peer counts as being on another host.",
                                 parse_choice, FIELD(transport)},
+    [IRIS_SETTING_AGENT_NETWORK] = {"IRIS_AGENT_NETWORK", "none",
+                                    "an interface, an address or a host name",
+                                    "Where agents reach other hosts.", parse_text_or_none,
+                                    FIELD(agent_network)},
+    [IRIS_SETTING_AGENT_KEY_FILE] = {"IRIS_AGENT_KEY_FILE", "none", "a path",
+                                     "The file with the key that agents share.", parse_text_or_none,
+                                     FIELD(agent_key_file)},
 };
 
 const char *iris_setting_from_environment(const iris_setting *setting)

@@ -31,6 +31,7 @@ typedef struct iris_settings {
     int cpu_threads;
     int cpu_warp_size;
     int transport;
+    const char *agent_network, *agent_key_file; /* NULL: none; they point into the environment */
 } iris_settings;
 
 enum iris_setting_id {
@@ -43,6 +44,8 @@ enum iris_setting_id {
     IRIS_SETTING_CPU_THREADS,
     IRIS_SETTING_CPU_WARP_SIZE,
     IRIS_SETTING_TRANSPORT,
+    IRIS_SETTING_AGENT_NETWORK,
+    IRIS_SETTING_AGENT_KEY_FILE,
     IRIS_SETTING_COUNT
 };
 

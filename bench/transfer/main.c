@@ -140,10 +140,11 @@ static void validate(trial *t)
 
 static const char *path_name(unsigned paths)
 {
-    return paths == IRIS_PATH_MAPPED   ? "mapped"
-           : paths == IRIS_PATH_GPU    ? "gpu"
-           : paths == IRIS_PATH_STAGED ? "staged"
-                                       : "mixed";
+    return paths == IRIS_PATH_MAPPED    ? "mapped"
+           : paths == IRIS_PATH_GPU     ? "gpu"
+           : paths == IRIS_PATH_STAGED  ? "staged"
+           : paths == IRIS_PATH_NETWORK ? "network"
+                                        : "mixed";
 }
 
 static void print_baseline(const trial *t, double seconds, double transfer_seconds)

@@ -1,5 +1,6 @@
 /* An agent's life. */
 #include "host/agent/peer.h"
+#include "host/agent/uplink.h"
 #include "host/options.h"
 
 #include <errno.h>
@@ -94,10 +95,24 @@ static iris_status fill_in_card(iris_agent *agent)
 {
     iris_card *card = &agent->card;
     card->protocol = IRIS_PROTOCOL;
+    card->born_at = (uint64_t)(iris_now() * 1e6);
     snprintf(card->backend, sizeof card->backend, "%s", agent->gpus.loaded->backend->name);
     if (getrandom(card->incarnation, sizeof card->incarnation, 0) != sizeof card->incarnation)
         return iris_fail_errno(errno, "getrandom");
     return iris_identify(&card->identity);
+}
+
+static iris_status start_network(iris_agent *agent, const iris_agent_options *options)
+{
+    const char *network = options->network ? options->network : agent->settings.agent_network;
+    if (!network && agent->door.is_beyond_loopback)
+        network = options->listen_address;
+    if (!network && agent->settings.transport == IRIS_TRANSPORT_UCX)
+        network = "127.0.0.1";
+    const iris_status status = network ? iris_uplink_start(agent, network) : IRIS_OK;
+    if (status != IRIS_OK)
+        iris_error_prefix("cannot use the network '%.200s': ", network);
+    return status;
 }
 
 static iris_status start(iris_agent *agent, const iris_agent_options *options)
@@ -108,11 +123,15 @@ static iris_status start(iris_agent *agent, const iris_agent_options *options)
     IRIS_TRY(iris_inbox_start(&agent->inbox));
     IRIS_TRY(iris_gpus_start(&agent->gpus, &agent->settings, &agent->logger));
     IRIS_TRY(fill_in_card(agent));
+    agent->has_key = options->key || agent->settings.agent_key_file;
+    if (agent->has_key)
+        IRIS_TRY(iris_key_read(options->key, agent->settings.agent_key_file, &agent->key));
     IRIS_TRY(iris_memory_start(agent));
     if ((agent->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (agent->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return iris_fail_errno(errno, "creating a descriptor to wait on");
     IRIS_TRY(iris_door_open(agent, options->listen_address, options->listen_port));
+    IRIS_TRY(start_network(agent, options));
     return iris_progress_start(agent);
 }
 
@@ -121,6 +140,9 @@ static void release(iris_agent *agent, bool peers_let_go)
 {
     iris_progress_stop(agent);
     iris_door_close(agent);
+    if (agent->uplink)
+        iris_uplink_end(agent);
+    explicit_bzero(&agent->key, sizeof agent->key);
     iris_peers_forget(agent);
     iris_copier_end(&agent->copier);
     iris_free_blocks(agent, peers_let_go);

@@ -9,6 +9,7 @@
 
 #include "host/agent/channel.h"
 #include "host/agent/gpus.h"
+#include "host/agent/key.h"
 #include "host/agent/metadata.h"
 
 #include <math.h>
@@ -16,6 +17,7 @@
 
 typedef struct iris_peer iris_peer;
 typedef struct iris_guest iris_guest;
+typedef struct iris_uplink iris_uplink;
 
 typedef struct iris_own_memory {
     iris_regions regions;
@@ -39,6 +41,7 @@ typedef struct iris_inbox {
 
 typedef struct iris_door {
     int unix_listener, tcp_listener, port;
+    bool is_beyond_loopback;
     atomic_bool has_callers;
     struct iris_visit *visits; /* the newest first */
 } iris_door;
@@ -49,6 +52,9 @@ struct iris_agent {
     iris_settings settings;
     iris_logger logger;
     iris_gpus gpus;
+    iris_secret key; /* zeros if there is none */
+    bool has_key;
+    iris_uplink *uplink;
     uint64_t streaming_from; /* the bytes of a transfer that are written around the cache */
 
     /* Copies hold it for reading, so whoever holds it for writing has waited for them. It guards
@@ -108,6 +114,10 @@ static inline void iris_turn_due(iris_turn *turn, double time)
 iris_status iris_agent_report(const iris_agent *agent, const char *call, iris_status status);
 void iris_agent_log(const iris_agent *agent, enum iris_log_level level, const char *format, ...)
     IRIS_PRINTF(3);
+#define iris_fail_keyless() \
+    iris_fail(              \
+        IRIS_ERR_ARGUMENT,  \
+        "beyond loopback, agents need a shared key; set the key option or IRIS_AGENT_KEY_FILE")
 iris_status iris_check_name(const char *name);
 iris_status iris_deadline_after(double timeout, double *deadline);
 double iris_agent_deadline(const iris_agent *agent, double from);

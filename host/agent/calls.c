@@ -15,14 +15,19 @@ typedef struct call {
     iris_conversation talk;
 } call;
 
+static iris_status hear_any(call *self, size_t most_bytes, uint32_t *kind, iris_reader *body)
+{
+    iris_status status;
+    while ((status = iris_conversation_hear(&self->talk, most_bytes, kind, body)) == IRIS_PENDING)
+        IRIS_TRY(iris_socket_await(self->talk.socket, POLLIN, self->deadline));
+    return status;
+}
+
 static iris_status hear(call *self, enum iris_frame_kind wanted, size_t most_bytes,
                         iris_reader *body)
 {
     uint32_t kind;
-    iris_status status;
-    while ((status = iris_conversation_hear(&self->talk, most_bytes, &kind, body)) == IRIS_PENDING)
-        IRIS_TRY(iris_socket_await(self->talk.socket, POLLIN, self->deadline));
-    IRIS_TRY(status);
+    IRIS_TRY(hear_any(self, most_bytes, &kind, body));
     return kind == wanted ? IRIS_OK : iris_fail(IRIS_ERR_MISMATCH, "its answer makes no sense");
 }
 
@@ -43,17 +48,46 @@ static void hang_up(call *self)
     self->talk = iris_conversation_on(-1);
 }
 
+static iris_status meet_challenge(call *self, iris_reader challenge)
+{
+    iris_conversation *talk = &self->talk;
+    const iris_secret *key = &self->agent->key;
+    iris_writer response = {0};
+    iris_reader verdict;
+    iris_secret given;
+    if (!self->agent->has_key)
+        return iris_fail(IRIS_ERR_MISMATCH,
+                         "it demands a shared key; set the key option or IRIS_AGENT_KEY_FILE");
+    iris_take_raw(&challenge, &talk->nonces[0], sizeof given);
+    IRIS_TRY(iris_secret_random(&talk->nonces[1]));
+    const iris_secret own = iris_conversation_proof(talk, key, IRIS_CALLER_PROOF);
+    const iris_secret expected = iris_conversation_proof(talk, key, IRIS_LISTENER_PROOF);
+    iris_put_raw(&response, &talk->nonces[1], sizeof given);
+    iris_put_raw(&response, &own, sizeof own);
+    IRIS_TRY(say(self, IRIS_FRAME_RESPONSE, &response));
+    IRIS_TRY(hear(self, IRIS_FRAME_VERDICT, sizeof given, &verdict));
+    iris_take_raw(&verdict, &given, sizeof given);
+    if (!iris_secrets_match(&given, &expected))
+        return iris_fail(IRIS_ERR_MISMATCH, "the two agents do not have the same key");
+    talk->key = key;
+    return IRIS_OK;
+}
+
 static iris_status dial(call *self)
 {
+    uint32_t kind;
     iris_reader greeting;
     iris_card card;
     IRIS_TRY(iris_tcp_connect(self->address, self->port, self->deadline, &self->talk.socket));
-    IRIS_TRY(hear(self, IRIS_FRAME_GREETING, IRIS_SMALL_FRAME, &greeting));
+    IRIS_TRY(hear_any(self, IRIS_SMALL_FRAME, &kind, &greeting));
+    if (kind == IRIS_FRAME_CHALLENGE)
+        return meet_challenge(self, greeting);
     iris_take_card(&greeting, &card);
-    if (greeting.failed)
+    if (greeting.failed || kind != IRIS_FRAME_GREETING)
         return iris_fail(IRIS_ERR_MISMATCH, "its greeting is malformed");
     if (!iris_same_host(&card.identity, &self->agent->card.identity))
-        return iris_fail(IRIS_ERR_UNSUPPORTED, "'%s' is on another host", card.name);
+        return iris_fail(IRIS_ERR_MISMATCH, "'%s' has no key, so it serves only its own host",
+                         card.name);
     hang_up(self);
     return iris_unix_connect(card.incarnation, &self->talk.socket);
 }

@@ -39,15 +39,21 @@ typedef struct iris_channel_ops {
     /* Only the agent's thread closes a channel. */
     void (*close)(iris_channel *channel, enum iris_ending farewell);
 
-    /* A descriptor goes ahead of its message, which has IRIS_FLAG_HAS_FD. */
+    /* On one host. A descriptor goes ahead of its message, which has IRIS_FLAG_HAS_FD. */
     iris_status (*send_fd)(iris_channel *channel, int fd);
     iris_status (*take_fd)(iris_channel *channel, int *fd);
+
+    /* Between hosts. Starts afresh, unless the channel is open and the other end was heard from
+     * after that time. Returns whether it did. */
+    bool (*reopen)(iris_channel *channel, double unless_heard_since);
 } iris_channel_ops;
 
 struct iris_channel {
     const iris_channel_ops *ops;
     pid_t process; /* the other end's, or 0 */
-    bool in_process;
+    bool in_process, is_remote;
+    /* After `ending`: a remote end was cut off, and may go on with what it has received. */
+    bool may_still_act;
     int sender_cpu; /* where the other end last sent from, or -1 */
     /* gates[ticket % IRIS_WINDOW] is the ticket while the target may write for it. The epoch
      * behind them grows whenever the initiator shuts one. */

@@ -30,9 +30,25 @@ void iris_conversation_end(iris_conversation *talk)
     free(talk->out.data);
 }
 
+iris_secret iris_conversation_proof(const iris_conversation *talk, const iris_secret *key,
+                                    const char *purpose)
+{
+    return iris_prove(key, purpose, IRIS_BYTES_OF(talk->nonces), (iris_bytes){0});
+}
+
+/* A conversation has one frame of each kind, so the kind picks the key and cannot be altered. */
+static iris_secret frame_key(const iris_conversation *talk, uint32_t kind)
+{
+    return iris_prove(talk->key, "frame", IRIS_BYTES_OF(talk->nonces), IRIS_BYTES_OF(kind));
+}
+
 iris_status iris_conversation_say(iris_conversation *talk, enum iris_frame_kind kind,
                                   iris_writer *body)
 {
+    if (talk->key) {
+        const iris_secret key = frame_key(talk, kind);
+        iris_seal(&key, body);
+    }
     const frame_header header = {LETTERS, htole32(kind), htole64(body->bytes)};
     const iris_status status = iris_writer_check(body);
     if (status == IRIS_OK) {
@@ -105,5 +121,8 @@ iris_status iris_conversation_hear(iris_conversation *talk, size_t most_bytes, u
     talk->frame_was_taken = true;
     *kind = le32toh(header.kind);
     *body = (iris_reader){talk->in.data + sizeof header, bytes, false};
-    return IRIS_OK;
+    if (!talk->key)
+        return IRIS_OK;
+    const iris_secret key = frame_key(talk, *kind);
+    return iris_unseal(&key, body);
 }

@@ -3,15 +3,19 @@
 #ifndef IRIS_HOST_AGENT_CONVERSATION_H
 #define IRIS_HOST_AGENT_CONVERSATION_H
 
-#include "host/agent/wire.h"
+#include "host/agent/key.h"
 
 enum iris_frame_kind {
-    IRIS_FRAME_GREETING = 1, /* from the listener: its card */
+    IRIS_FRAME_GREETING = 1, /* from a listener without a key: its card */
     IRIS_FRAME_CONNECT,      /* a card, with the descriptor of a ring; the socket then serves it */
     IRIS_FRAME_FETCH,
     IRIS_FRAME_SEND,       /* metadata */
     IRIS_FRAME_INVALIDATE, /* a card */
-    IRIS_FRAME_ANSWER      /* a status, and then its text or what was fetched */
+    IRIS_FRAME_ANSWER,     /* a status, and then its text or what was fetched */
+    /* With a key, a call stays on TCP. After these three, the request and its answer are sealed. */
+    IRIS_FRAME_CHALLENGE, /* the listener's nonce */
+    IRIS_FRAME_RESPONSE,  /* the caller's nonce and proof */
+    IRIS_FRAME_VERDICT    /* the listener's proof; empty if it refuses */
 };
 
 /* The most in a frame without metadata, and in one with. */
@@ -24,7 +28,16 @@ typedef struct iris_conversation {
     iris_writer in, out;
     size_t sent;
     bool frame_was_taken;
+    const iris_secret *key; /* once it is proved */
+    iris_secret nonces[2];  /* the listener's and the caller's */
 } iris_conversation;
+
+/* What the key and the nonces give for a purpose. */
+iris_secret iris_conversation_proof(const iris_conversation *talk, const iris_secret *key,
+                                    const char *purpose);
+
+#define IRIS_CALLER_PROOF "caller"
+#define IRIS_LISTENER_PROOF "listener"
 
 iris_conversation iris_conversation_on(int socket);
 

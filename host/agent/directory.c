@@ -1,5 +1,6 @@
 /* Telling of regions: to peers as metadata, and to the program. */
 #include "host/agent/peer.h"
+#include "host/agent/uplink.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,10 @@ iris_status iris_describe_agent(iris_agent *agent, const iris_descriptor *only, 
     if (count)
         IRIS_NEED(only);
     iris_metadata metadata = {.card = agent->card, .partial = only != NULL};
+    if (agent->uplink) {
+        metadata.network_address = (void *)iris_uplink_address(agent).data;
+        metadata.network_address_bytes = iris_uplink_address(agent).count;
+    }
     pthread_rwlock_rdlock(&agent->tables);
     metadata.last_serial = agent->memory.last_serial;
     iris_status status = choose_regions(&agent->memory.regions, only, count, &metadata);

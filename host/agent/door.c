@@ -1,5 +1,5 @@
-/* Where other agents call. The Unix socket admits only this user. The listener merely tells a
- * caller of that socket, since TCP cannot say who is calling. */
+/* Where other agents call. The Unix socket admits only this user. TCP cannot say who is calling, so
+ * a listener without a key merely tells the caller of that socket. */
 #include "host/agent/conversation.h"
 #include "host/agent/guest.h"
 #include "host/agent/peer.h"
@@ -19,7 +19,7 @@
 typedef struct iris_visit {
     iris_conversation talk;
     atomic_bool is_ready;
-    bool is_answered;
+    bool must_prove, is_answered;
     double heard_at;
     struct iris_visit *next;
 } iris_visit;
@@ -29,8 +29,9 @@ static iris_status open_listener(iris_agent *agent, const char *address, int por
     iris_door *door = &agent->door;
     bool is_loopback;
     IRIS_TRY(iris_tcp_bind(address, &port, &door->tcp_listener, &is_loopback));
-    if (!is_loopback)
-        return iris_fail(IRIS_ERR_UNSUPPORTED, "a listener must be on loopback");
+    door->is_beyond_loopback = !is_loopback;
+    if (!is_loopback && !agent->has_key)
+        return iris_fail_keyless();
     if (listen(door->tcp_listener, SOMAXCONN) != 0)
         return iris_fail_errno(errno, "listening");
     door->port = port;
@@ -86,7 +87,10 @@ static iris_status admit(iris_agent *agent, iris_visit *visit, iris_reader *body
     IRIS_TRY(iris_ring_accept(agent->poller, visit->talk.socket, visit->talk.fd,
                               iris_same_process(&agent->card.identity, &card.identity), &channel));
     visit->talk.socket = -1;
-    return iris_guest_admit(agent, &card, channel, &(iris_guest *){NULL});
+    const iris_status status = iris_guest_admit(agent, &card, channel, &(iris_guest *){NULL});
+    if (status != IRIS_OK)
+        channel->ops->close(channel, IRIS_ENDED_DETACHED);
+    return status;
 }
 
 static iris_status grant(iris_agent *agent, uint32_t kind, iris_reader *body, void **fetched,
@@ -126,14 +130,43 @@ static iris_status answer(iris_agent *agent, iris_visit *visit, uint32_t kind, i
     return iris_conversation_say(&visit->talk, IRIS_FRAME_ANSWER, &out);
 }
 
+static iris_status judge_response(iris_agent *agent, iris_visit *visit)
+{
+    iris_conversation *talk = &visit->talk;
+    uint32_t kind;
+    iris_reader body;
+    iris_secret given;
+    iris_writer verdict = {0};
+    IRIS_TRY(iris_conversation_flush(talk, -1));
+    IRIS_TRY(iris_conversation_hear(talk, 2 * sizeof given, &kind, &body));
+    iris_take_raw(&body, &talk->nonces[1], sizeof given);
+    iris_take_raw(&body, &given, sizeof given);
+    const iris_secret expected = iris_conversation_proof(talk, &agent->key, IRIS_CALLER_PROOF);
+    const iris_secret own = iris_conversation_proof(talk, &agent->key, IRIS_LISTENER_PROOF);
+    const bool is_proved =
+        kind == IRIS_FRAME_RESPONSE && !body.failed && iris_secrets_match(&given, &expected);
+    if (is_proved)
+        iris_put_raw(&verdict, &own, sizeof own);
+    else
+        iris_agent_log(agent, IRIS_LOG_INFO, "refused a caller that did not prove the shared key");
+    IRIS_TRY(iris_conversation_say(talk, IRIS_FRAME_VERDICT, &verdict));
+    talk->key = &agent->key;
+    visit->must_prove = false;
+    visit->is_answered = !is_proved;
+    return IRIS_OK;
+}
+
 /* IRIS_PENDING until the visit is over. */
 static iris_status converse(iris_agent *agent, iris_visit *visit)
 {
     uint32_t kind;
     iris_reader body;
+    if (visit->must_prove)
+        IRIS_TRY(judge_response(agent, visit));
     if (!visit->is_answered) {
+        IRIS_TRY(iris_conversation_flush(&visit->talk, -1));
         IRIS_TRY(iris_conversation_hear(&visit->talk, IRIS_LARGE_FRAME, &kind, &body));
-        if (kind == IRIS_FRAME_CONNECT)
+        if (kind == IRIS_FRAME_CONNECT && !visit->talk.key)
             return admit(agent, visit, &body);
         IRIS_TRY(answer(agent, visit, kind, &body));
     }
@@ -142,10 +175,16 @@ static iris_status converse(iris_agent *agent, iris_visit *visit)
 
 static iris_status greet(iris_agent *agent, iris_visit *visit)
 {
-    iris_writer card = {0};
-    iris_put_card(&card, &agent->card);
-    visit->is_answered = true;
-    return iris_conversation_say(&visit->talk, IRIS_FRAME_GREETING, &card);
+    iris_writer body = {0};
+    if (!agent->has_key) {
+        iris_put_card(&body, &agent->card);
+        visit->is_answered = true;
+        return iris_conversation_say(&visit->talk, IRIS_FRAME_GREETING, &body);
+    }
+    IRIS_TRY(iris_secret_random(&visit->talk.nonces[0]));
+    iris_put_raw(&body, &visit->talk.nonces[0], sizeof(iris_secret));
+    visit->must_prove = true;
+    return iris_conversation_say(&visit->talk, IRIS_FRAME_CHALLENGE, &body);
 }
 
 static void log_refusal(const iris_agent *agent, iris_status status)
@@ -175,12 +214,19 @@ static bool attend_to(iris_agent *agent, iris_visit **place, bool is_ready, doub
     return false;
 }
 
+/* Strangers make room before callers that have proved the key. */
+static bool yields_to(const iris_visit *one, const iris_visit *other)
+{
+    return one->must_prove != other->must_prove ? one->must_prove
+                                                : one->heard_at <= other->heard_at;
+}
+
 static void make_room(iris_agent *agent)
 {
     iris_visit **quietest = &agent->door.visits;
     int count = 0;
     for (iris_visit **place = quietest; *place; place = &(*place)->next, count++)
-        quietest = (*place)->heard_at <= (*quietest)->heard_at ? place : quietest;
+        quietest = yields_to(*place, *quietest) ? place : quietest;
     if (count >= MOST_VISITS)
         end_visit(agent, quietest);
 }

@@ -4,6 +4,7 @@
 #include "lib/cpu/memfd.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -115,14 +116,21 @@ static iris_status take_welcome(iris_peer *peer, const iris_message *message)
     int fd;
     char *serials;
     IRIS_TRY(iris_message_outcome(message));
-    if (peer->serials)
+    if (peer->is_welcomed)
         return iris_fail(IRIS_ERR_MISMATCH, "it welcomed this agent twice");
+    if (peer->is_remote) {
+        iris_remote_read_clock(peer, message);
+        peer->is_welcomed = true;
+        peer->is_lost = peer->is_announced = false;
+        return IRIS_OK;
+    }
     IRIS_TRY(peer->channel->ops->take_fd(peer->channel, &fd));
     const iris_status status =
         iris_memfd_import(NULL, &(iris_handle){.size = IRIS_SERIALS_BYTES, .fd = fd}, &serials);
     close(fd);
     if (status == IRIS_OK)
         peer->serials = (const void *)serials;
+    peer->is_welcomed = status == IRIS_OK;
     return status;
 }
 
@@ -136,7 +144,7 @@ static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
         piece = iris_walk_piece(&walk);
     }
     const iris_status status = iris_message_outcome(reply);
-    return piece ? iris_blame(transfer, piece, status) : status;
+    return piece && sent->bytes ? iris_blame(transfer, piece, status) : status;
 }
 
 static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_turn *turn)
@@ -147,14 +155,18 @@ static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_t
         (has_data && reply->payload_bytes != sent->bytes))
         return iris_fail(IRIS_ERR_MISMATCH, "it replied to what was not asked");
     peer->replies++;
+    if (peer->is_remote)
+        iris_remote_read_clock(peer, reply);
     iris_transfer *transfer = running(peer, sent->ticket);
     if (!transfer)
         return IRIS_OK;
     transfer->post.unanswered--;
-    transfer->post.unanswered_writes -= sent->type == IRIS_MESSAGE_WRITE;
+    transfer->post.unanswered_writes -= iris_request_writes(sent->type);
     if (transfer->post.step == IRIS_STEP_FAILING)
         return IRIS_OK;
     note_progress(transfer, turn);
+    if (sent->type == IRIS_MESSAGE_CHECK && iris_remote_take_check(peer, reply))
+        transfer->post.must_check_again = true;
     const iris_status status = has_data ? iris_transfer_land(transfer, sent, iris_payload_of(reply))
                                : reply->status ? blame_part(transfer, sent, reply)
                                                : IRIS_OK;
@@ -252,14 +264,18 @@ static iris_status take_steps(iris_transfer *transfer, iris_turn *turn)
     if (post->step == IRIS_STEP_STREAM) {
         if (post->event)
             IRIS_TRY(await_stream(post, turn));
-        post->step = transfer->piece_count ? IRIS_STEP_CHECKING : IRIS_STEP_MOVING;
-        if (!transfer->piece_count)
-            IRIS_TRY(check_presence(transfer->peer));
+        post->step = IRIS_STEP_CHECKING;
     }
-    if (post->step == IRIS_STEP_CHECKING) {
-        IRIS_TRY(iris_transfer_check(transfer, turn));
+    while (post->step < IRIS_STEP_MOVING) {
+        if (post->step == IRIS_STEP_CHECKING &&
+            (transfer->piece_count || transfer->peer->is_remote))
+            IRIS_TRY(iris_transfer_check(transfer, turn));
+        post->step = IRIS_STEP_ASKING;
+        if (post->unanswered)
+            return IRIS_PENDING;
         IRIS_TRY(check_presence(transfer->peer));
-        post->step = IRIS_STEP_MOVING;
+        post->step = post->must_check_again ? IRIS_STEP_CHECKING : IRIS_STEP_MOVING;
+        post->must_check_again = false;
     }
     const iris_status status = transfer->piece_count ? iris_transfer_move(transfer, turn) : IRIS_OK;
     post->outlived_a_turn |= status == IRIS_PENDING;
@@ -311,17 +327,23 @@ static void send_notification(iris_transfer *transfer, iris_turn *turn)
         return;
     do {
         const size_t left = post->notification_bytes - post->notified_bytes;
-        const iris_message fragment = {
-            .type = IRIS_MESSAGE_NOTIFY,
-            .flags = post->notified_bytes ? 0 : IRIS_FLAG_FIRST,
-            .payload_bytes = (uint32_t)(left < IRIS_MAX_PAYLOAD ? left : IRIS_MAX_PAYLOAD),
-            .value = post->notification_bytes};
-        if (!iris_channel_say(peer->channel, fragment,
-                              left ? transfer->notification + post->notified_bytes : NULL))
+        const size_t bytes = left < IRIS_MAX_PAYLOAD ? left : IRIS_MAX_PAYLOAD;
+        iris_message *fragment =
+            iris_request_reserve(transfer, IRIS_MESSAGE_NOTIFY, IRIS_MESSAGE_BYTES(0, bytes));
+        if (!fragment)
             return;
-        post->notified_bytes += fragment.payload_bytes;
+        fragment->flags = post->notified_bytes ? 0 : IRIS_FLAG_FIRST;
+        fragment->payload_bytes = (uint32_t)bytes;
+        fragment->value = post->notification_bytes;
+        if (bytes)
+            memcpy(iris_payload_of(fragment), transfer->notification + post->notified_bytes, bytes);
+        if (peer->is_remote && bytes == left)
+            iris_request_send(transfer, fragment, (iris_cursor){0}, 0);
+        else
+            iris_channel_send(peer->channel, fragment);
+        post->notified_bytes += bytes;
         note_progress(transfer, turn);
-        iris_turn_spend(turn, fragment.payload_bytes);
+        iris_turn_spend(turn, bytes);
     } while (post->notified_bytes < post->notification_bytes);
     peer->notified += IRIS_NOTIFICATION_COST(post->notification_bytes);
     post->step = IRIS_STEP_NOTIFIED;
@@ -330,7 +352,8 @@ static void send_notification(iris_transfer *transfer, iris_turn *turn)
 static iris_status fail_stalled(const iris_transfer *transfer)
 {
     const iris_peer *peer = transfer->peer;
-    const char *cause = "it may be stopped";
+    const char *cause =
+        peer->is_remote ? "it may be stopped, or the link down" : "it may be stopped";
     if (transfer->post.event)
         cause = "the stream has not reached the post";
     else if (peer->on_gpu)
@@ -356,19 +379,31 @@ static bool fail_if_hopeless(iris_transfer *transfer, iris_turn *turn)
         iris_peer_has_ended(peer) ? iris_peer_fail_ended(peer) : fail_stalled(transfer);
     if (peer->farewell && !peer->ending && !peer->is_replaced)
         status = IRIS_ERR_CANCELLED;
+    if (status == IRIS_ERR_TIMEOUT && peer->is_remote && peer->silent_since == 0 &&
+        (peer->requests != peer->replies || !peer->is_welcomed))
+        peer->silent_since = turn->now;
     iris_transfer_fail(transfer, status);
     turn->moved = true;
     return true;
 }
 
-static bool nothing_can_land(const iris_transfer *transfer, iris_turn *turn)
+static bool target_is_shut_out(const iris_transfer *transfer, double now)
 {
     const iris_post *post = &transfer->post;
     iris_channel *channel = transfer->peer->channel;
-    const double waited = turn->now - post->failed_at;
+    if (channel->ops->ending(channel, false) && !channel->may_still_act)
+        return true;
+    if (channel->is_remote)
+        return now >= iris_agent_deadline(transfer->peer->agent, post->last_write_at);
+    return iris_is_shut_out(channel, post->shut_at_epoch,
+                            now - post->failed_at >= STALL_POLL_SECONDS);
+}
+
+static bool nothing_can_land(const iris_transfer *transfer, iris_turn *turn)
+{
+    const double waited = turn->now - transfer->post.failed_at;
     if (transfer->peer->on_gpu != transfer &&
-        (!post->unanswered_writes || channel->ops->ending(channel, false) ||
-         iris_is_shut_out(channel, post->shut_at_epoch, waited >= STALL_POLL_SECONDS)))
+        (!transfer->post.unanswered_writes || target_is_shut_out(transfer, turn->now)))
         return true;
     iris_turn_due(turn, turn->now + STALL_POLL_SECONDS + (waited < 1 ? waited / 16 : 1.0 / 16));
     return false;
@@ -415,6 +450,8 @@ void iris_peer_advance(iris_peer *peer, iris_turn *turn)
     iris_channel *channel = peer->channel;
     if (!channel)
         return;
+    if (peer->wants_reopening)
+        iris_remote_reopen(peer);
     const bool needs_room = !iris_peer_is_idle(peer) || owes_report(peer);
     channel->ops->set_alarm(channel, !turn->then_sleep ? IRIS_ALARM_OFF
                                      : needs_room      ? IRIS_ALARM_MESSAGE_OR_ROOM

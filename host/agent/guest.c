@@ -1,6 +1,7 @@
 #include "host/agent/guest.h"
 
 #include "host/agent/peer.h"
+#include "lib/guarded_copy.h"
 #include "lib/thread.h"
 
 #include <stdlib.h>
@@ -34,10 +35,8 @@ iris_status iris_guest_admit(iris_agent *agent, const iris_card *card, iris_chan
                              iris_guest **out)
 {
     iris_guest *guest = malloc(sizeof *guest);
-    if (!guest) {
-        channel->ops->close(channel, IRIS_ENDED_DETACHED);
+    if (!guest)
         return iris_fail_no_memory();
-    }
     *guest = (iris_guest){.agent = agent, .card = *card, .channel = channel};
     guest->loans.end = &guest->loans.recalled;
     drain_earlier(agent, card);
@@ -62,9 +61,48 @@ static iris_status fail_senseless(void)
     return iris_fail(IRIS_ERR_MISMATCH, "it sent a message that makes no sense");
 }
 
-/* IRIS_PENDING if memory is short: the fragment then stays in the channel. */
-static iris_status take_fragment(iris_guest *guest, const iris_message *message)
+static iris_message *reserve_reply(iris_guest *guest, const iris_message *request,
+                                   size_t payload_bytes)
 {
+    iris_message *reply =
+        guest->channel->ops->reserve(guest->channel, IRIS_MESSAGE_BYTES(0, payload_bytes));
+    if (reply)
+        *reply = (iris_message){.type = IRIS_MESSAGE_REPLY,
+                                .flags = request->flags & IRIS_FLAG_MORE ? IRIS_FLAG_LAZY : 0,
+                                .ticket = request->ticket,
+                                .time = guest->channel->is_remote ? iris_now() : 0};
+    return reply;
+}
+
+/* The receipt leaves first, since the program may end as soon as it has the notification. */
+static void deliver(iris_guest *guest, const iris_message *last_fragment, iris_message *receipt)
+{
+    iris_letter *letter = guest->arriving;
+    const bool has_expired = !iris_guard_allows(&(iris_guard){.expiry = last_fragment->time});
+    guest->delivered += IRIS_NOTIFICATION_COST(letter->event.bytes);
+    guest->arriving = NULL;
+    if (receipt) {
+        receipt->flags = IRIS_FLAG_AT_ONCE;
+        if (has_expired)
+            iris_message_refuse(receipt, iris_fail_too_late());
+        iris_channel_send(guest->channel, receipt);
+    }
+    letter->sender = guest;
+    if (has_expired) {
+        iris_guest_credit(guest, letter->event.bytes);
+        free(letter);
+    } else {
+        iris_deliver(guest->agent, letter);
+    }
+}
+
+/* IRIS_PENDING if memory or room is short: the fragment then stays in the channel. */
+static iris_status take_fragment(iris_guest *guest, const iris_message *message, bool has_ended)
+{
+    iris_message *receipt = NULL;
+    if (guest->channel->is_remote && !has_ended &&
+        !(receipt = reserve_reply(guest, message, IRIS_ERROR_BYTES)))
+        return IRIS_PENDING;
     if (message->flags & IRIS_FLAG_FIRST) {
         if (message->value > IRIS_MAX_NOTIFICATION_BYTES ||
             guest->delivered - guest->credited >= IRIS_CREDIT_BYTES)
@@ -80,25 +118,25 @@ static iris_status take_fragment(iris_guest *guest, const iris_message *message)
         return fail_senseless();
     memcpy((char *)letter->event.data + guest->arrived_bytes, iris_payload_of(message),
            message->payload_bytes);
-    if ((guest->arrived_bytes += message->payload_bytes) < letter->event.bytes)
-        return IRIS_OK;
-    guest->delivered += IRIS_NOTIFICATION_COST(letter->event.bytes);
-    guest->arriving = NULL;
-    letter->sender = guest;
-    iris_deliver(guest->agent, letter);
+    if ((guest->arrived_bytes += message->payload_bytes) == letter->event.bytes)
+        deliver(guest, message, receipt);
     return IRIS_OK;
 }
 
 static iris_status answer(iris_guest *guest, const iris_message *request, iris_turn *turn)
 {
-    const bool is_read = request->type == IRIS_MESSAGE_READ;
-    iris_message *reply = guest->channel->ops->reserve(
-        guest->channel, IRIS_MESSAGE_BYTES(0, is_read ? IRIS_MAX_PAYLOAD : IRIS_ERROR_BYTES));
+    size_t room = request->type == IRIS_MESSAGE_CHECK ? request->parts * sizeof(iris_part) : 0;
+    if (request->type == IRIS_MESSAGE_READ)
+        IRIS_TRY(iris_count_request(request, &room));
+    iris_message *reply =
+        reserve_reply(guest, request, room > IRIS_ERROR_BYTES ? room : IRIS_ERROR_BYTES);
     if (!reply)
         return IRIS_PENDING;
-    *reply = (iris_message){.type = IRIS_MESSAGE_REPLY, .ticket = request->ticket};
-    IRIS_TRY(request->type == IRIS_MESSAGE_BORROW ? iris_serve_borrow(guest, request, reply)
-                                                  : iris_serve_copy(guest, request, reply));
+    if (request->type == IRIS_MESSAGE_CHECK)
+        iris_serve_check(guest, request, reply);
+    else
+        IRIS_TRY(request->type == IRIS_MESSAGE_BORROW ? iris_serve_borrow(guest, request, reply)
+                                                      : iris_serve_copy(guest, request, reply));
     iris_turn_spend(turn, reply->payload_bytes);
     iris_channel_send(guest->channel, reply);
     return IRIS_OK;
@@ -111,13 +149,14 @@ static iris_status serve(iris_guest *guest, const iris_message *message, bool ha
     iris_status status;
     switch (message->type) {
     case IRIS_MESSAGE_NOTIFY:
-        if ((status = take_fragment(guest, message)) == IRIS_PENDING)
+        if ((status = take_fragment(guest, message, has_ended)) == IRIS_PENDING)
             iris_turn_due(turn, turn->now + 0.01);
         return status;
     case IRIS_MESSAGE_RETURNED:
         return iris_loans_returned(guest, message->value);
     case IRIS_MESSAGE_WRITE:
     case IRIS_MESSAGE_READ:
+    case IRIS_MESSAGE_CHECK:
     case IRIS_MESSAGE_BORROW:
         return has_ended ? IRIS_OK : answer(guest, message, turn);
     default:
@@ -131,8 +170,10 @@ static void welcome(iris_guest *guest)
     iris_message *message = channel->ops->reserve(channel, IRIS_MESSAGE_BYTES(0, IRIS_ERROR_BYTES));
     if (!message)
         return;
-    *message = (iris_message){.type = IRIS_MESSAGE_WELCOME};
-    const iris_status status = channel->ops->send_fd(channel, guest->agent->memory.shown.fd);
+    *message = (iris_message){.type = IRIS_MESSAGE_WELCOME, .time = iris_now()};
+    const iris_status status = channel->is_remote
+                                   ? IRIS_OK
+                                   : channel->ops->send_fd(channel, guest->agent->memory.shown.fd);
     if (status != IRIS_OK)
         iris_message_refuse(message, status);
     iris_channel_send(channel, message);

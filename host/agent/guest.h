@@ -32,7 +32,7 @@ struct iris_guest {
 
 /* guest.c */
 
-/* Takes the channel, and closes it on failure. */
+/* Takes the channel if it succeeds. */
 iris_status iris_guest_admit(iris_agent *agent, const iris_card *card, iris_channel *channel,
                              iris_guest **out);
 void iris_guest_advance(iris_guest *guest, iris_turn *turn);
@@ -47,6 +47,11 @@ iris_guest *iris_guest_from(const iris_agent *agent, const iris_card *card);
 
 /* serve.c: these fill in a reserved answer, or fail if the request makes no sense. */
 
+#define iris_fail_too_late() iris_fail(IRIS_ERR_TIMEOUT, "the request reached the peer too late")
+
+/* The bytes that a read or a write moves. */
+iris_status iris_count_request(const iris_message *request, size_t *bytes);
+void iris_serve_check(iris_guest *guest, const iris_message *request, iris_message *reply);
 iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris_message *reply);
 
 /* loans.c */

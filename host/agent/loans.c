@@ -85,8 +85,8 @@ static iris_status lend(iris_guest *guest, const iris_message *request, iris_mes
 
 iris_status iris_serve_borrow(iris_guest *guest, const iris_message *request, iris_message *reply)
 {
-    if (request->parts != 1)
-        return iris_fail(IRIS_ERR_MISMATCH, "it asked to map no single region");
+    if (request->parts != 1 || guest->channel->is_remote)
+        return iris_fail(IRIS_ERR_MISMATCH, "it asked to map what it cannot");
     reply->type = IRIS_MESSAGE_LOAN;
     pthread_rwlock_rdlock(&guest->agent->tables);
     const iris_status status = lend(guest, request, reply);

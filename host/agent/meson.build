@@ -1,6 +1,13 @@
 library_sources += files(
   'agent.c', 'allocation.c', 'backing.c', 'calls.c', 'channel.c', 'conversation.c', 'descriptors.c',
-  'directory.c', 'door.c', 'engine.c', 'events.c', 'gpus.c', 'guest.c', 'imports.c', 'list.c',
-  'loans.c', 'metadata.c', 'move.c', 'mover.c', 'pairing.c', 'peer.c', 'post.c', 'progress.c',
-  'regions.c', 'registration.c', 'ring.c', 'route.c', 'serve.c', 'sockets.c', 'wire.c',
+  'directory.c', 'door.c', 'engine.c', 'events.c', 'gpus.c', 'guest.c', 'imports.c', 'key.c',
+  'list.c', 'loans.c', 'metadata.c', 'move.c', 'mover.c', 'pairing.c', 'peer.c', 'post.c',
+  'progress.c', 'regions.c', 'registration.c', 'remote.c', 'ring.c', 'route.c', 'serve.c',
+  'sockets.c', 'wire.c',
 )
+library_sources += ucx.found() ? files(
+  'network/handshake.c', 'network/line.c', 'network/trunk.c', 'network/uplink.c',
+) : files('network/absent.c')
+
+sodium_headers = sodium.partial_dependency(compile_args: true, includes: true)
+library_args += sodium.found() ? ['-DIRIS_HAVE_SODIUM'] : []

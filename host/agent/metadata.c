@@ -23,6 +23,7 @@ void iris_put_card(iris_writer *out, const iris_card *card)
     for (int i = 0; i < 3; i++)
         iris_put_number(out, card->identity.process[i]);
     iris_put_text(out, card->backend);
+    iris_put_number(out, card->born_at);
 }
 
 void iris_take_card(iris_reader *in, iris_card *card)
@@ -38,6 +39,7 @@ void iris_take_card(iris_reader *in, iris_card *card)
     for (int i = 0; i < 3; i++)
         card->identity.process[i] = iris_take_number(in, UINT64_MAX);
     iris_take_text(in, card->backend, sizeof card->backend);
+    card->born_at = iris_take_number(in, UINT64_MAX);
     in->failed |= !card->name[0];
 }
 

@@ -29,11 +29,75 @@ static bool is_streamed(const iris_transfer *transfer)
     return transfer->bytes >= transfer->peer->agent->streaming_from;
 }
 
-static iris_status check_pieces(iris_walk *walk, iris_turn *turn)
+iris_message *iris_request_reserve(iris_transfer *transfer, uint8_t type, size_t bytes)
+{
+    iris_peer *peer = transfer->peer;
+    iris_message *request = peer->requests - peer->replies < IRIS_MOST_REQUESTS
+                                ? peer->channel->ops->reserve(peer->channel, bytes)
+                                : NULL;
+    if (request)
+        *request = (iris_message){.type = type, .ticket = transfer->post.ticket};
+    return request;
+}
+
+void iris_request_send(iris_transfer *transfer, iris_message *request, iris_cursor start,
+                       uint32_t bytes)
+{
+    iris_peer *peer = transfer->peer;
+    iris_post *post = &transfer->post;
+    peer->sent[peer->requests++ % IRIS_MOST_REQUESTS] =
+        (iris_sent){post->ticket, start, bytes, request->type};
+    post->unanswered++;
+    post->unanswered_writes += iris_request_writes(request->type);
+    if (peer->is_remote && iris_request_writes(request->type))
+        request->time = iris_remote_expiry(peer, post->last_write_at = iris_now());
+    iris_channel_send(peer->channel, request);
+}
+
+static bool is_another(iris_interval *span, void *region)
+{
+    return span != region;
+}
+
+/* The target refuses each request for a region that is gone. So it need not be asked beforehand if
+ * that would be every request, and no other region could stand in. */
+static bool needs_asking(const iris_transfer *transfer, iris_region *region)
+{
+    return transfer->requests || !transfer->has_one_remote_region ||
+           iris_intervals_find(transfer->peer->known.spans, region->span.end - 1,
+                               region->span.start + 1, is_another, region);
+}
+
+/* Adds the piece's region to the question for another host, unless it is in one already. */
+static iris_status ask_after(iris_transfer *transfer, const iris_piece *piece,
+                             iris_message **question)
+{
+    iris_region *region = iris_regions_at(transfer->peer->regions, piece->remote_slot);
+    if (region->checked_for == transfer->post.ticket)
+        return IRIS_OK;
+    if (needs_asking(transfer, region)) {
+        if (*question && (*question)->parts == IRIS_MAX_PARTS) {
+            iris_request_send(transfer, *question, (iris_cursor){0}, 0);
+            *question = NULL;
+        }
+        if (!*question &&
+            !(*question = iris_request_reserve(transfer, IRIS_MESSAGE_CHECK,
+                                               IRIS_MESSAGE_BYTES(IRIS_MAX_PARTS, 0))))
+            return IRIS_PENDING;
+        iris_parts_of(*question)[(*question)->parts++] =
+            (iris_part){.serial = region->serial, .slot = region->slot};
+    }
+    region->checked_for = transfer->post.ticket;
+    return IRIS_OK;
+}
+
+static iris_status route_pieces(iris_walk *walk, iris_turn *turn, iris_message **question)
 {
     iris_transfer *transfer = walk->transfer;
     for (iris_piece *piece; (piece = iris_walk_piece(walk)); walk->at.piece++) {
-        const iris_status status = turn->budget ? iris_walk_route(walk, piece) : IRIS_PENDING;
+        iris_status status = turn->budget ? iris_walk_route(walk, piece) : IRIS_PENDING;
+        if (status == IRIS_OK && transfer->peer->is_remote)
+            status = ask_after(transfer, piece, question);
         if (status == IRIS_ERR_NOT_FOUND && transfer->requests) {
             iris_verdict_set(&transfer->requests[piece->index], status);
             transfer->refused_count++;
@@ -42,8 +106,24 @@ static iris_status check_pieces(iris_walk *walk, iris_turn *turn)
         }
         iris_turn_spend(turn, CHECK_COST);
     }
-    walk->at.piece = 0;
     return IRIS_OK;
+}
+
+static iris_status check_pieces(iris_walk *walk, iris_turn *turn)
+{
+    iris_transfer *transfer = walk->transfer;
+    iris_message *question = NULL;
+    iris_status status = route_pieces(walk, turn, &question);
+    /* Even an empty question brings the peer's clock. */
+    if (status == IRIS_OK && !question && transfer->peer->is_remote &&
+        iris_remote_clock_is_stale(transfer->peer, turn->now) &&
+        !(question = iris_request_reserve(transfer, IRIS_MESSAGE_CHECK, IRIS_MESSAGE_BYTES(0, 0))))
+        status = IRIS_PENDING;
+    if (question)
+        iris_request_send(transfer, question, (iris_cursor){0}, 0);
+    if (status == IRIS_OK)
+        walk->at.piece = 0;
+    return status;
 }
 
 static bool takes_same_path(iris_walk *walk, iris_piece *piece)
@@ -169,15 +249,11 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
     const int device = walk->route.device;
     const size_t room = IRIS_MESSAGE_BYTES(least(transfer->piece_count, IRIS_MAX_PARTS),
                                            is_write ? least(transfer->bytes, IRIS_MAX_PAYLOAD) : 0);
-    iris_message *message = peer->requests - peer->replies < IRIS_MOST_REQUESTS
-                                ? peer->channel->ops->reserve(peer->channel, room)
-                                : NULL;
+    iris_message *message =
+        iris_request_reserve(transfer, is_write ? IRIS_MESSAGE_WRITE : IRIS_MESSAGE_READ, room);
     if (!message)
         return IRIS_PENDING;
-    *message = (iris_message){.type = is_write ? IRIS_MESSAGE_WRITE : IRIS_MESSAGE_READ,
-                              .flags = is_streamed(transfer) ? IRIS_FLAG_STREAMING : 0,
-                              .ticket = transfer->post.ticket};
-    iris_sent sent = {message->ticket, walk->at, 0, message->type};
+    iris_sent sent = {.start = walk->at};
     char *sources[IRIS_MAX_PARTS];
     do {
         const uint32_t bytes =
@@ -195,10 +271,13 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
         IRIS_TRY(iris_copier_finish(&peer->copier, pack(peer, device, message, sources)));
     }
     iris_turn_spend(turn, message->payload_bytes + (size_t)message->parts * PIECE_COST);
-    iris_channel_send(peer->channel, message);
-    peer->sent[peer->requests++ % IRIS_MOST_REQUESTS] = sent;
-    transfer->post.unanswered++;
-    transfer->post.unanswered_writes += is_write;
+    if (is_streamed(transfer))
+        message->flags |= IRIS_FLAG_STREAMING;
+    if (iris_walk_piece(walk))
+        message->flags |= IRIS_FLAG_MORE;
+    if (iris_walk_piece(walk) && peer->requests - peer->replies > IRIS_MOST_REQUESTS / 2)
+        message->flags |= IRIS_FLAG_LAZY;
+    iris_request_send(transfer, message, sent.start, sent.bytes);
     return IRIS_OK;
 }
 
@@ -235,7 +314,7 @@ static iris_status walk_on(iris_transfer *transfer, iris_turn *turn,
 
 iris_status iris_transfer_check(iris_transfer *transfer, iris_turn *turn)
 {
-    return transfer->peer->serials ? walk_on(transfer, turn, check_pieces) : IRIS_PENDING;
+    return transfer->peer->is_welcomed ? walk_on(transfer, turn, check_pieces) : IRIS_PENDING;
 }
 
 iris_status iris_transfer_move(iris_transfer *transfer, iris_turn *turn)

@@ -32,6 +32,7 @@ static iris_status new_transfer(iris_peer *peer, size_t blocks, iris_transfer **
     *transfer = (iris_transfer){.peer = iris_peer_ref(peer),
                                 .pieces = (iris_piece *)(transfer + 1),
                                 .block_count = blocks,
+                                .has_one_remote_region = true,
                                 .result = IRIS_ERR_ARGUMENT,
                                 .fd = -1};
     *out = transfer;
@@ -93,6 +94,7 @@ static inline iris_status add_pair(iris_transfer *transfer, const iris_block *lo
     } else if (bytes) {
         *next = (iris_piece){local->address, remote->address, bytes,   local->slot,
                              remote->slot,   (uint32_t)index, is_write};
+        transfer->has_one_remote_region &= remote->slot == transfer->pieces->remote_slot;
         transfer->piece_count++;
     }
     return IRIS_OK;

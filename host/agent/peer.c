@@ -3,6 +3,7 @@
 
 #include "host/agent/guest.h"
 #include "host/agent/ring.h"
+#include "host/agent/uplink.h"
 #include "lib/cpu/memfd.h"
 #include "lib/thread.h"
 
@@ -52,7 +53,9 @@ iris_status iris_peer_fail_ended(const iris_peer *peer)
                          peer->failure->text);
     switch (atomic_load(&peer->ending)) {
     case IRIS_ENDED_DIED:
-        return iris_fail(IRIS_ERR_PEER, "peer '%s' has died", name);
+        return iris_fail(IRIS_ERR_PEER, "peer '%s' has died%s", name,
+                         peer->is_remote ? ", or cannot be reached; the next post connects again"
+                                         : "");
     case IRIS_ENDED_LEFT:
         return iris_fail(IRIS_ERR_PEER, "peer '%s' has left", name);
     case IRIS_ENDED_DETACHED:
@@ -69,7 +72,9 @@ iris_status iris_peer_check(iris_peer *peer)
     if (!iris_peer_has_ended(peer))
         return IRIS_OK;
     iris_peer_lock(peer);
-    const iris_status status = iris_peer_fail_ended(peer);
+    const iris_status status = iris_peer_has_ended(peer) && !iris_peer_may_return(peer)
+                                   ? iris_peer_fail_ended(peer)
+                                   : IRIS_OK;
     pthread_mutex_unlock(&peer->lock);
     return status;
 }
@@ -126,11 +131,16 @@ static iris_status open_channel(iris_peer *peer, const iris_metadata *metadata)
                          "it speaks protocol %" PRIu64 " and Iris " IRIS_VERSION
                          " speaks %d; use one release on both",
                          card->protocol, IRIS_PROTOCOL);
-    if (!iris_same_host(&agent->card.identity, &card->identity))
-        return iris_fail(IRIS_ERR_UNSUPPORTED,
-                         "it is on another host (%s) or in another network namespace",
-                         card->identity.host_name);
-    return iris_ring_connect(agent->poller, &agent->card, card, &peer->channel);
+    const bool shares_host = iris_same_host(&agent->card.identity, &card->identity);
+    peer->is_remote = !shares_host || (agent->settings.transport == IRIS_TRANSPORT_UCX &&
+                                       !iris_same_incarnation(&agent->card, card));
+    if (!peer->is_remote)
+        return iris_ring_connect(agent->poller, &agent->card, card, &peer->channel);
+    const iris_status status = iris_uplink_connect(peer, metadata);
+    if (status != IRIS_OK && !shares_host)
+        iris_error_prefix("it is on another host (%s), or in another network namespace: ",
+                          card->identity.host_name);
+    return status;
 }
 
 /* Connects to a new peer and lists it, in place of `old` unless that is NULL. Holds `peering`. */
@@ -171,15 +181,33 @@ static iris_status connect_peer(iris_agent *agent, iris_metadata *metadata, iris
     return listed ? IRIS_OK : iris_fail_no_memory();
 }
 
-/* Also finds a death that the agent's thread has yet to hear of. */
+/* Also finds a death on this host that the agent's thread has yet to hear of, and has a broken
+ * connection made again. Holds the peer's lock. */
+static void look_after(iris_peer *peer)
+{
+    if (peer->is_remote)
+        iris_remote_revive(peer);
+    else if (!iris_peer_has_ended(peer) &&
+             (peer->ending = peer->channel->ops->ending(peer->channel, true)))
+        iris_attend(peer->agent, 0);
+}
+
 static bool is_there(iris_peer *peer)
 {
     iris_peer_lock(peer);
-    if (!iris_peer_has_ended(peer) &&
-        (peer->ending = peer->channel->ops->ending(peer->channel, true)))
-        iris_attend(peer->agent, 0);
+    look_after(peer);
+    const bool stays = !iris_peer_has_ended(peer) || iris_peer_may_return(peer);
     pthread_mutex_unlock(&peer->lock);
-    return !iris_peer_has_ended(peer);
+    return stays;
+}
+
+/* No one can be asked whether an agent on another host is gone, but a later one of its name shows
+ * it. */
+static bool is_outdated(const iris_card *card, const iris_peer *known)
+{
+    return known && known->is_remote && !iris_peer_has_ended(known) &&
+           iris_same_host(&card->identity, &known->card.identity) &&
+           card->born_at < known->card.born_at;
 }
 
 static iris_status add_or_refresh(iris_agent *agent, iris_metadata *metadata)
@@ -192,6 +220,8 @@ static iris_status add_or_refresh(iris_agent *agent, iris_metadata *metadata)
         pthread_rwlock_wrlock(&agent->tables);
         status = iris_metadata_merge(metadata, &old->known);
         pthread_rwlock_unlock(&agent->tables);
+    } else if (is_outdated(&metadata->card, old)) {
+        status = iris_fail(IRIS_ERR_PEER, "the metadata is of an earlier incarnation");
     } else {
         status = connect_peer(agent, metadata, old);
     }
@@ -257,7 +287,12 @@ static iris_status check_peer(iris_agent *agent, const char *name)
 {
     iris_peer *peer;
     IRIS_TRY(iris_peer_find(agent, name, &peer));
-    const iris_status status = is_there(peer) ? IRIS_OK : iris_peer_check(peer);
+    iris_peer_lock(peer);
+    look_after(peer);
+    iris_status status = iris_peer_has_ended(peer) ? iris_peer_fail_ended(peer) : IRIS_OK;
+    if (status == IRIS_OK && peer->is_lost)
+        status = iris_fail(IRIS_ERR_PEER, "peer '%s' has died, or cannot be reached", name);
+    pthread_mutex_unlock(&peer->lock);
     iris_peer_unref(peer);
     return status;
 }
@@ -325,7 +360,10 @@ void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_end
         if (!iris_same_incarnation(&peer->card, card))
             continue;
         peer->is_announced = true;
-        atomic_compare_exchange_strong(&peer->ending, &(enum iris_ending){IRIS_STILL_OPEN}, ending);
+        /* A broken connection may have been replaced already, and the peer's own channel knows. */
+        if (!peer->is_remote || ending != IRIS_ENDED_DIED)
+            atomic_compare_exchange_strong(&peer->ending, &(enum iris_ending){IRIS_STILL_OPEN},
+                                           ending);
     }
 }
 
@@ -352,6 +390,19 @@ static void unlink_peer(iris_peer *peer)
     pthread_mutex_unlock(&agent->lock);
 }
 
+/* The peer stays, with its regions, for a post to connect again. Attempts that fail are no news. */
+static void note_loss(iris_peer *peer)
+{
+    if (!peer->is_announced && !may_close(peer))
+        return;
+    if (!peer->is_announced)
+        iris_announce_ending(peer->agent, IRIS_ENDED_DIED, peer->card.name);
+    peer->is_announced = true;
+    iris_peer_lock(peer);
+    peer->is_lost = true;
+    pthread_mutex_unlock(&peer->lock);
+}
+
 void iris_peer_close_if_idle(iris_peer *peer, bool by_force)
 {
     iris_agent *agent = peer->agent;
@@ -360,6 +411,10 @@ void iris_peer_close_if_idle(iris_peer *peer, bool by_force)
     iris_peer_lock(peer);
     const bool is_idle = iris_peer_is_idle(peer);
     pthread_mutex_unlock(&peer->lock);
+    if (!by_force && iris_peer_may_return(peer)) {
+        note_loss(peer);
+        return;
+    }
     if (!by_force && (!is_idle || !may_close(peer)))
         return;
 

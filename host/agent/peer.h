@@ -51,13 +51,14 @@ struct iris_peer {
     _Atomic uint64_t gpu_epoch; /* the agent's, when the running GPU batch began; or 0 */
     /* Why it takes no more transfers: this agent's farewell, or how the peer ended. */
     _Atomic enum iris_ending farewell, ending;
-    bool is_replaced, is_announced;
+    bool is_remote, is_replaced, is_announced;
 
     pthread_mutex_t lock; /* guards what follows, and the state of the peer's transfers */
     pthread_cond_t changed;
     iris_channel *channel; /* NULL once it is closed */
-    const _Atomic uint64_t *serials;
-    iris_first_error *failure; /* what broke the channel, if that is known */
+    bool is_welcomed;
+    const _Atomic uint64_t *serials; /* on this host only */
+    iris_first_error *failure;       /* what broke the channel, if that is known */
     iris_imports imports;
     iris_copier copier;
     iris_transfer *on_gpu; /* whose batch is running */
@@ -69,6 +70,12 @@ struct iris_peer {
     iris_sent sent[IRIS_MOST_REQUESTS];
     uint64_t requests, replies;
     uint64_t notified, credited; /* costs */
+
+    /* On another host. */
+    double clock_lead, clock_read_at; /* its clock was at least this far ahead then */
+    double silent_since;              /* when a transfer timed out on it; 0: none did */
+    bool is_lost; /* from the announcement of a broken connection to the next welcome */
+    bool wants_reopening;
 };
 
 /* peer.c */
@@ -87,7 +94,7 @@ static inline bool iris_peer_has_ended(const iris_peer *peer)
     return atomic_load(&peer->farewell) || atomic_load(&peer->ending);
 }
 
-/* Fails, with the reason, if the peer has ended. */
+/* Fails, with the reason, if the peer has ended for good. */
 iris_status iris_peer_check(iris_peer *peer);
 iris_status iris_peer_fail_ended(const iris_peer *peer);
 
@@ -109,6 +116,28 @@ bool iris_peers_use_gpu(iris_agent *agent, uint64_t epoch);
 
 iris_status iris_peers_leave(iris_agent *agent);
 void iris_peers_forget(iris_agent *agent);
+
+/* remote.c: what differs for a peer on another host. All hold the peer's lock. */
+
+/* Whether a broken connection is all that has ended it. */
+static inline bool iris_peer_may_return(const iris_peer *peer)
+{
+    return peer->is_remote && atomic_load(&peer->ending) == IRIS_ENDED_DIED &&
+           !atomic_load(&peer->farewell);
+}
+
+/* Before a post: has the next turn connect again, if the connection broke or fell silent. */
+void iris_remote_revive(iris_peer *peer);
+void iris_remote_reopen(iris_peer *peer);
+
+void iris_remote_read_clock(iris_peer *peer, const iris_message *message);
+bool iris_remote_clock_is_stale(const iris_peer *peer, double now);
+
+/* A time on the peer's clock that comes no later than the agent's timeout from now. */
+double iris_remote_expiry(const iris_peer *peer, double now);
+
+/* Marks the regions in the reply to a check as gone. Returns whether there are any. */
+bool iris_remote_take_check(iris_peer *peer, const iris_message *reply);
 
 /* imports.c; all hold the peer's lock. */
 

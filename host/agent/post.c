@@ -1,7 +1,7 @@
 /* Posting transfers, and waiting for them.
  *
  * A thread that waits would only take a core from the agent's thread, so it takes the turns itself,
- * as the peer's helper, and the agent's thread stands back. */
+ * as the peer's helper, and the agent's thread stands back. That is not so for another host. */
 #include "host/agent/transfer.h"
 #include "lib/thread.h"
 
@@ -28,9 +28,10 @@ static void take_last_turn(iris_peer *peer, size_t budget)
 {
     iris_turn turn = iris_turn_at(iris_now(), true);
     turn.budget = budget;
-    take_turn(peer, &turn);
+    if (!peer->is_remote)
+        take_turn(peer, &turn);
     if (peer->channel)
-        iris_attend(peer->agent, iris_peer_has_ended(peer) ? 0 : turn.due);
+        iris_attend(peer->agent, peer->is_remote || iris_peer_has_ended(peer) ? 0 : turn.due);
 }
 
 static iris_status keep_notification(iris_transfer *transfer, const void *data, size_t bytes)
@@ -89,6 +90,8 @@ static iris_status begin(iris_transfer *transfer, const iris_stream *stream, con
     if (transfer->result == IRIS_PENDING)
         return iris_fail(IRIS_ERR_BUSY, "the transfer is still running; wait for it, or cancel it");
     IRIS_TRY(keep_notification(transfer, data, post.notification_bytes));
+    if (transfer->peer->is_remote)
+        iris_remote_revive(transfer->peer);
     const bool has_ended = iris_peer_has_ended(transfer->peer);
     if (stream && !has_ended)
         IRIS_TRY(mark_stream(transfer, *stream, &post));
@@ -202,7 +205,7 @@ static void help(iris_transfer *transfer, double deadline)
 
 static bool become_helper(iris_peer *peer)
 {
-    return !atomic_exchange(&peer->has_helper, true);
+    return !peer->is_remote && !atomic_exchange(&peer->has_helper, true);
 }
 
 /* A peer that has no channel any more may have outlived its agent's thread. */
@@ -222,9 +225,12 @@ static void help_if_polled(iris_transfer *transfer)
 {
     if (transfer->result != IRIS_PENDING)
         return;
-    if (iris_now() - transfer->tested_at < IRIS_POLL_SECONDS && become_helper(transfer->peer)) {
+    const bool is_tight = iris_now() - transfer->tested_at < IRIS_POLL_SECONDS;
+    if (is_tight && become_helper(transfer->peer)) {
         help(transfer, 0);
         stop_helping(transfer->peer);
+    } else if (is_tight) {
+        sched_yield();
     }
     transfer->tested_at = iris_now();
 }

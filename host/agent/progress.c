@@ -3,6 +3,7 @@
 #include "host/agent/guest.h"
 #include "host/agent/peer.h"
 #include "host/agent/sockets.h"
+#include "host/agent/uplink.h"
 #include "lib/thread.h"
 
 #include <poll.h>
@@ -65,11 +66,15 @@ static iris_turn go_round(iris_agent *agent, bool then_sleep)
 {
     iris_turn round = iris_turn_at(iris_now(), then_sleep);
     iris_door_advance(agent, &round);
+    if (agent->uplink)
+        iris_uplink_receive(agent, &round);
     visit_guests(agent, &round);
     for (iris_peer *peer = agent->peers, *next; peer; peer = next) {
         next = peer->next;
         visit_peer(peer, &round);
     }
+    if (agent->uplink)
+        iris_uplink_send(agent, &round);
     return round;
 }
 
@@ -90,8 +95,10 @@ static void sleep_until(iris_agent *agent, double time)
     const double left = time - iris_now();
     const time_t whole = left < 1e9 ? (time_t)left : 0;
     const struct timespec span = {whole, left < 1e9 ? (long)((left - (double)whole) * 1e9) : 0};
+    struct pollfd sources[] = {{agent->poller, POLLIN, 0},
+                               {agent->uplink ? iris_uplink_descriptor(agent) : -1, POLLIN, 0}};
     if (left > 0 && !agent->stopping)
-        ppoll(&(struct pollfd){agent->poller, POLLIN, 0}, 1, left < 1e9 ? &span : NULL, NULL);
+        ppoll(sources, 2, left < 1e9 ? &span : NULL, NULL);
 }
 
 static void *run(void *argument)

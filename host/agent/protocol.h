@@ -20,14 +20,16 @@
 #define IRIS_NOTIFICATION_COST(bytes) ((uint64_t)(bytes) + 128)
 
 enum iris_message_type {
-    /* To the target. Each of the first two gets one reply, in order. */
+    /* To the target. Each of the first three gets one reply, in order, and so does the last
+     * fragment of a notification from another host. */
     IRIS_MESSAGE_WRITE = 1,
     IRIS_MESSAGE_READ,
+    IRIS_MESSAGE_CHECK,    /* the reply has the parts whose regions are gone */
     IRIS_MESSAGE_NOTIFY,   /* a fragment; value: the whole size */
     IRIS_MESSAGE_BORROW,   /* one part, for its region; ticket: the chunk; value: the GPU + 1 */
     IRIS_MESSAGE_RETURNED, /* value: how many recalls were obeyed in all */
     /* To the initiator. */
-    IRIS_MESSAGE_WELCOME, /* with the descriptor of the target's serials */
+    IRIS_MESSAGE_WELCOME, /* on one host, with the descriptor of the target's serials */
     IRIS_MESSAGE_REPLY,   /* the data of a read; or a status, and its text */
     IRIS_MESSAGE_LOAN,    /* an iris_loan; or a status, and its text */
     IRIS_MESSAGE_RECALL,  /* value: the backing to unmap */
@@ -37,20 +39,27 @@ enum iris_message_type {
 enum iris_message_flag {
     IRIS_FLAG_STREAMING = 1, /* the transfer is too large for the cache */
     IRIS_FLAG_FIRST = 2,     /* of a notification's fragments */
-    IRIS_FLAG_HAS_FD = 4
+    IRIS_FLAG_HAS_FD = 4,
+    IRIS_FLAG_MORE = 8,  /* requests follow, so the reply may be lazy */
+    IRIS_FLAG_LAZY = 16, /* it may wait for others, to share their packet */
+    IRIS_FLAG_AT_ONCE = 32
 };
 
-/* The parts follow, and then the payload from the next multiple of 64 bytes. */
-typedef struct iris_message {
+/* The parts follow, and then the payload from the next multiple of 64 bytes. In a packet, a
+ * message may lie at any address. */
+typedef struct __attribute__((packed)) iris_message {
     uint32_t bytes; /* of all that */
     uint8_t type, flags, status, unused;
     uint32_t parts;
     uint32_t payload_bytes;
     uint64_t ticket; /* of the post */
     uint64_t value;
+    /* Between hosts, on the target's clock. In a request: when it expires, or 0. From the target:
+     * now. */
+    double time;
 } iris_message;
 
-typedef struct iris_part {
+typedef struct __attribute__((packed)) iris_part {
     uint64_t address, serial;
     uint32_t slot, bytes;
 } iris_part;
@@ -65,7 +74,7 @@ typedef struct iris_loan {
     unsigned char handle[64];
 } iris_loan;
 
-_Static_assert(sizeof(iris_message) == 32 && sizeof(iris_part) == 24 && sizeof(iris_loan) == 96,
+_Static_assert(sizeof(iris_message) == 40 && sizeof(iris_part) == 24 && sizeof(iris_loan) == 96,
                "other processes rely on these layouts");
 
 #define IRIS_MESSAGE_BYTES(parts, payload_bytes) \
@@ -80,6 +89,12 @@ static inline iris_part *iris_parts_of(const iris_message *message)
 static inline char *iris_payload_of(const iris_message *message)
 {
     return (char *)message + IRIS_MESSAGE_BYTES(message->parts, 0);
+}
+
+/* Whether a request changes anything at the target. */
+static inline bool iris_request_writes(uint8_t type)
+{
+    return type == IRIS_MESSAGE_WRITE || type == IRIS_MESSAGE_NOTIFY;
 }
 
 static inline bool iris_message_is_sound(const iris_message *message)

@@ -25,6 +25,10 @@ typedef struct iris_region {
     bool read_only;
     const char *name; /* or NULL */
 
+    /* Of a peer on another host; that peer's lock guards them. */
+    uint64_t checked_for; /* the last ticket for which it was asked after */
+    bool is_gone;
+
     /* The owner's alone. */
     uint64_t registrations;
     struct iris_backing *held;
@@ -74,7 +78,7 @@ typedef struct iris_region_filter {
 
 static inline bool iris_region_counts(const iris_region *region, const iris_region_filter *filter)
 {
-    return region->stamp <= filter->horizon &&
+    return region->stamp <= filter->horizon && !region->is_gone &&
            (!filter->serials || atomic_load(&filter->serials[region->slot]) == region->serial);
 }
 

@@ -36,6 +36,10 @@ iris_status iris_local_region(const iris_transfer *transfer, iris_piece *piece,
 /* Fills in the shift and the path, which stays the staged one unless the memory is mapped. */
 static iris_status choose_path(iris_peer *peer, const iris_region *remote, iris_route *route)
 {
+    if (peer->is_remote) {
+        route->path = IRIS_PATH_NETWORK;
+        return IRIS_OK;
+    }
     const int mapper = !route->remote_on_gpu ? -1
                        : route->local_on_gpu ? route->device
                                              : iris_gpus_home(&peer->agent->gpus);

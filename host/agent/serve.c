@@ -26,11 +26,6 @@ static iris_status check_parts(const iris_regions *table, const iris_message *re
     return IRIS_OK;
 }
 
-static iris_status fail_called_off(void)
-{
-    return iris_fail(IRIS_ERR_TIMEOUT, "the request reached the peer too late");
-}
-
 static iris_status copy_parts(iris_agent *agent, const iris_message *request, char *staged,
                               const iris_guard *guard)
 {
@@ -38,7 +33,7 @@ static iris_status copy_parts(iris_agent *agent, const iris_message *request, ch
     const bool streaming = is_write && request->flags & IRIS_FLAG_STREAMING;
     const iris_part *parts = iris_parts_of(request);
     if (!iris_guard_allows(guard))
-        return fail_called_off();
+        return iris_fail_too_late();
     for (uint32_t i = 0; i < request->parts; staged += parts[i++].bytes) {
         const int gpu = agent->memory.regions.slots[parts[i].slot]->gpu;
         char *own = (char *)(uintptr_t)parts[i].address;
@@ -53,9 +48,34 @@ static iris_status copy_parts(iris_agent *agent, const iris_message *request, ch
             IRIS_TRY(iris_copier_add(&agent->copier, gpu, to, from, parts[i].bytes,
                                      is_write ? IRIS_FROM_HOST : IRIS_TO_HOST));
         else if (!iris_guarded_copy(to, from, parts[i].bytes, streaming, guard))
-            return fail_called_off();
+            return iris_fail_too_late();
     }
     return IRIS_OK;
+}
+
+iris_status iris_count_request(const iris_message *request, size_t *bytes)
+{
+    *bytes = 0;
+    for (uint32_t i = 0; i < request->parts; i++)
+        *bytes += iris_parts_of(request)[i].bytes;
+    if (*bytes > IRIS_MAX_PAYLOAD ||
+        request->payload_bytes != (request->type == IRIS_MESSAGE_WRITE ? *bytes : 0))
+        return iris_fail(IRIS_ERR_MISMATCH, "the sizes in its request do not add up");
+    return IRIS_OK;
+}
+
+void iris_serve_check(iris_guest *guest, const iris_message *request, iris_message *reply)
+{
+    const _Atomic uint64_t *serials = guest->agent->memory.serials;
+    const iris_part *parts = iris_parts_of(request);
+    iris_part *gone = (iris_part *)iris_payload_of(reply);
+    for (uint32_t i = 0; i < request->parts; i++) {
+        if (parts[i].slot < IRIS_MAX_SLOTS &&
+            atomic_load(&serials[parts[i].slot]) == parts[i].serial)
+            continue;
+        *gone++ = parts[i];
+        reply->payload_bytes += sizeof *gone;
+    }
 }
 
 iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris_message *reply)
@@ -63,13 +83,13 @@ iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris
     iris_agent *agent = guest->agent;
     iris_channel *channel = guest->channel;
     const bool is_write = request->type == IRIS_MESSAGE_WRITE;
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < request->parts; i++)
-        bytes += iris_parts_of(request)[i].bytes;
-    if (bytes > IRIS_MAX_PAYLOAD || request->payload_bytes != (is_write ? bytes : 0))
-        return iris_fail(IRIS_ERR_MISMATCH, "the sizes in its request do not add up");
+    size_t bytes;
+    IRIS_TRY(iris_count_request(request, &bytes));
 
-    const iris_guard guard = {&channel->gates[request->ticket % IRIS_WINDOW], request->ticket};
+    /* Another host cannot shut a gate here, so its requests expire instead. */
+    const iris_guard guard = {channel->is_remote ? NULL
+                                                 : &channel->gates[request->ticket % IRIS_WINDOW],
+                              request->ticket, request->time};
     bool on_gpu = false;
     pthread_rwlock_rdlock(&agent->tables);
     iris_status status = check_parts(&agent->memory.regions, request, reply, &on_gpu);

@@ -44,6 +44,7 @@ enum iris_step {
     IRIS_STEP_WAITING, /* for its place in the window */
     IRIS_STEP_STREAM,
     IRIS_STEP_CHECKING,
+    IRIS_STEP_ASKING, /* another host, whether its regions are still there */
     IRIS_STEP_MOVING,
     IRIS_STEP_MOVED, /* every piece is copied or asked for */
     IRIS_STEP_NOTIFIED,
@@ -60,9 +61,9 @@ typedef struct iris_post {
     iris_cursor at;
     uint32_t unanswered, unanswered_writes;
     uint64_t shut_at_epoch;
-    double failed_at;
+    double failed_at, last_write_at;
     iris_verdict failure;
-    bool notifies, outlived_a_turn;
+    bool notifies, outlived_a_turn, must_check_again;
     size_t notification_bytes, notified_bytes;
     unsigned paths;
     bool fell_back;
@@ -76,6 +77,7 @@ struct iris_transfer {
     size_t piece_count;
     uint64_t bytes, block_count;
     uint64_t local_horizon, remote_horizon;
+    bool has_one_remote_region;
     iris_verdict *requests; /* of a batch: why each is left out, if it is */
     size_t request_count, refused_count;
 
@@ -165,6 +167,11 @@ iris_status iris_blame(const iris_transfer *transfer, const iris_piece *piece, i
 /* Routes every piece, so that a bad one is found before any has moved. */
 iris_status iris_transfer_check(iris_transfer *transfer, iris_turn *turn);
 iris_status iris_transfer_move(iris_transfer *transfer, iris_turn *turn);
+
+/* Sends a request, and notes that a reply is due. Reserving gives NULL if there is no room. */
+iris_message *iris_request_reserve(iris_transfer *transfer, uint8_t type, size_t bytes);
+void iris_request_send(iris_transfer *transfer, iris_message *request, iris_cursor start,
+                       uint32_t bytes);
 
 /* Copies the data of a reply to where it belongs. */
 iris_status iris_transfer_land(iris_transfer *transfer, const iris_sent *sent, const char *data);

@@ -20,11 +20,19 @@ typedef struct iris_agent_options {
     /* The listener, for iris_agent_fetch_metadata() and its kin. NULL: none. Port 0: any. */
     int listen_port;
     const char *listen_address; /* such as "127.0.0.1", "::1" or "localhost" */
+    /* The interface, address or host name through which other hosts are reached. If it is NULL,
+     * IRIS_AGENT_NETWORK serves, and then a listen_address beyond loopback; else the network is
+     * off. */
+    const char *network;
+    /* A secret of 16 to 1024 bytes that all the agents share. NULL: that in the file
+     * IRIS_AGENT_KEY_FILE. A listener or a network beyond loopback needs one. docs/network.md says
+     * what it protects. */
+    const char *key;
 } iris_agent_options;
 
-#define IRIS_AGENT_OPTIONS_INIT                               \
-    {                                                         \
-        sizeof(iris_agent_options), 0, NULL, NULL, 0, 0, NULL \
+#define IRIS_AGENT_OPTIONS_INIT                                           \
+    {                                                                     \
+        sizeof(iris_agent_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL \
     }
 
 /* The name is not empty. A new agent is a new incarnation of its name: nothing that peers learnt

@@ -24,7 +24,7 @@ typedef enum iris_agent_event_kind {
     IRIS_PEER_REMOVED = 0xc02,  /* by its iris_agent_invalidate_metadata() */
     IRIS_PEER_DETACHED = 0xc03, /* it has removed this agent, and goes on */
     IRIS_PEER_LEFT = 0xc04,     /* by iris_agent_destroy() */
-    IRIS_PEER_DIED = 0xc05
+    IRIS_PEER_DIED = 0xc05      /* or, on another host, its connection broke */
 } iris_agent_event_kind;
 
 /* Later releases may add kinds, and fields at the end. */

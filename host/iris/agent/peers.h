@@ -1,6 +1,9 @@
 /* Peers. An agent starts transfers and sends notifications only to peers that it has added, from
- * their metadata. It serves any agent of the same user without adding it, and is always its own
- * peer. */
+ * their metadata. It serves any agent of the same user, or on other hosts with the same key,
+ * without adding it, and is always its own peer.
+ *
+ * When the connection to another host breaks, its transfers fail, and the next post connects again.
+ * Lists and transfers stay valid. */
 #ifndef IRIS_AGENT_PEERS_H
 #define IRIS_AGENT_PEERS_H
 
@@ -15,7 +18,8 @@ IRIS_API iris_status iris_agent_get_metadata(iris_agent *agent, const iris_descr
 /* Adds a peer, or refreshes one, without waiting for it. Full metadata replaces the regions that
  * were known, and partial metadata adds to them; lists and transfers stay valid for regions that
  * remain. A new incarnation replaces the old, whose lists and transfers fail from then on. The
- * metadata of an agent that is gone is IRIS_ERR_PEER. `name` may be NULL. */
+ * metadata of an agent that is gone is IRIS_ERR_PEER, here or, for another host, at the first
+ * transfer. `name` may be NULL. */
 IRIS_API iris_status iris_agent_add_peer(iris_agent *agent, const void *metadata, size_t bytes,
                                          char name[IRIS_NAME_BYTES]);
 

@@ -88,7 +88,8 @@ IRIS_API iris_status iris_transfer_destroy(iris_transfer *transfer);
 typedef enum iris_path {
     IRIS_PATH_MAPPED = 1, /* the CPU copied straight to or from the peer's memory */
     IRIS_PATH_GPU = 2,    /* a GPU did */
-    IRIS_PATH_STAGED = 4  /* both agents copied, through a ring that they share */
+    IRIS_PATH_STAGED = 4, /* both agents copied, through a ring that they share */
+    IRIS_PATH_NETWORK = 8
 } iris_path;
 
 /* Start from IRIS_TRANSFER_INFO_INIT. The fields from `paths` on are about the last post. */

@@ -1,0 +1,192 @@
+/* Endpoints to other agents, and the packets that go out on them. */
+#include "host/agent/network/line.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_SPARES 32
+
+/* The other agent's last packets may come on another connection than the one that failed. */
+#define FAILURE_GRACE 5e-3
+#define FAREWELL_SECONDS 1.0
+
+iris_packet *iris_packet_take(iris_uplink *uplink)
+{
+    iris_packet *packet = uplink->spares;
+    if (packet) {
+        uplink->spares = packet->next;
+        uplink->spare_count--;
+    } else if (!(packet = malloc(sizeof *packet + IRIS_PACKET_BYTES))) {
+        return NULL;
+    }
+    *packet = (iris_packet){0};
+    return packet;
+}
+
+void iris_packet_return(iris_uplink *uplink, iris_packet *packet)
+{
+    if (!packet || uplink->spare_count == MOST_SPARES) {
+        free(packet);
+        return;
+    }
+    packet->next = uplink->spares;
+    uplink->spares = packet;
+    uplink->spare_count++;
+}
+
+static void note_failure(iris_trunk *trunk, ucs_status_t code)
+{
+    if (trunk->failed_at != 0 || trunk->ending)
+        return;
+    trunk->failed_at = iris_now();
+    trunk->was_reset = code == UCS_ERR_CONNECTION_RESET;
+    iris_agent_log(trunk->uplink->agent, IRIS_LOG_INFO, "a connection ended: %s",
+                   iris_ucx.status_string(code));
+}
+
+static void on_failure(iris_endpoint *endpoint)
+{
+    note_failure((iris_trunk *)endpoint, endpoint->failure);
+}
+
+void iris_trunk_give_up(iris_trunk *trunk)
+{
+    if (!trunk->ending)
+        trunk->ending = IRIS_ENDED_DIED;
+}
+
+static iris_trunk *working_trunk(iris_uplink *uplink, const uint64_t incarnation[2])
+{
+    iris_trunk *trunk = uplink->trunks;
+    while (trunk && (trunk->ending ||
+                     memcmp(trunk->incarnation, incarnation, sizeof trunk->incarnation) != 0))
+        trunk = trunk->next;
+    return trunk;
+}
+
+iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
+                          const void *worker_address, uint64_t other_generation, iris_trunk **out)
+{
+    iris_trunk *trunk = working_trunk(uplink, incarnation);
+    const uint64_t known = trunk ? trunk->other_generation : 0;
+    if (other_generation && other_generation < known)
+        return iris_fail(IRIS_ERR_PEER, "it has connected anew since");
+    if (trunk && (trunk->failed_at != 0 || (known && other_generation > known))) {
+        iris_trunk_give_up(trunk);
+        trunk = NULL;
+    }
+    if (!trunk) {
+        if (!(trunk = malloc(sizeof *trunk)))
+            return iris_fail_no_memory();
+        *trunk = (iris_trunk){{.on_failure = on_failure},
+                              uplink,
+                              uplink->trunks,
+                              {incarnation[0], incarnation[1]},
+                              ++uplink->last_generation};
+        const iris_status status =
+            iris_endpoint_open(&uplink->worker, worker_address, &trunk->endpoint);
+        if (status != IRIS_OK) {
+            free(trunk);
+            return status;
+        }
+        uplink->trunks = trunk;
+    }
+    if (other_generation)
+        trunk->other_generation = other_generation;
+    *out = trunk;
+    return IRIS_OK;
+}
+
+static void on_sent(void *request, ucs_status_t code, void *user)
+{
+    iris_packet *packet = user;
+    iris_trunk *trunk = packet->trunk;
+    if (code != UCS_OK)
+        note_failure(trunk, code);
+    if (trunk->uplink->round)
+        trunk->uplink->round->moved = true;
+    trunk->sending--;
+    iris_packet_return(trunk->uplink, packet);
+    if (request)
+        iris_ucx.request_free(request);
+}
+
+/* Eager packets land in UCX's own buffers, so no byte reaches the program's memory unchecked. */
+void iris_trunk_send(iris_trunk *trunk, iris_packet *packet)
+{
+    const ucp_request_param_t wishes = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        .flags = UCP_AM_SEND_FLAG_EAGER,
+        .cb.send = on_sent,
+        .user_data = packet,
+        .memory_type = UCS_MEMORY_TYPE_HOST,
+    };
+    if (trunk->ending || trunk->failed_at != 0) {
+        iris_packet_return(trunk->uplink, packet);
+        return;
+    }
+    packet->trunk = trunk;
+    trunk->sending++;
+    ucs_status_ptr_t request =
+        iris_ucx.am_send_nbx(trunk->endpoint.handle, IRIS_PACKET_ID, &packet->header,
+                             sizeof packet->header, packet->data, packet->bytes, &wishes);
+    if (!UCS_PTR_IS_PTR(request))
+        on_sent(NULL, UCS_PTR_STATUS(request), packet);
+}
+
+void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
+{
+    for (iris_trunk **place = &uplink->trunks, *trunk; (trunk = *place);) {
+        if (trunk->failed_at != 0 && round->now >= trunk->failed_at + FAILURE_GRACE)
+            iris_trunk_give_up(trunk);
+        else if (trunk->failed_at != 0)
+            iris_turn_due(round, trunk->failed_at + FAILURE_GRACE);
+        if (trunk->ending && trunk->endpoint.handle) {
+            iris_endpoint_abort(&trunk->endpoint);
+            round->moved = true;
+        }
+        if (trunk->ending && !trunk->lines && !trunk->sending) {
+            *place = trunk->next;
+            free(trunk);
+        } else {
+            place = &trunk->next;
+        }
+    }
+}
+
+static bool is_settled(const iris_uplink *uplink)
+{
+    for (const iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next)
+        if (trunk->sending || (trunk->farewells_awaited && !trunk->ending && trunk->failed_at == 0))
+            return false;
+    return true;
+}
+
+static void settle(iris_uplink *uplink)
+{
+    for (const double end = iris_now() + FAREWELL_SECONDS; !is_settled(uplink) && iris_now() < end;)
+        if (!iris_worker_progress(&uplink->worker) && !is_settled(uplink) &&
+            iris_worker_arm(&uplink->worker))
+            iris_worker_sleep(&uplink->worker, -1, FAILURE_GRACE);
+}
+
+/* Peers get a moment to answer the farewells, so that they do not take this agent for dead. */
+void iris_trunks_end(iris_uplink *uplink)
+{
+    settle(uplink);
+    for (iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next) {
+        iris_trunk_give_up(trunk);
+        iris_endpoint_abort(&trunk->endpoint);
+    }
+    settle(uplink);
+    iris_worker_destroy(&uplink->worker);
+    for (iris_trunk *trunk = uplink->trunks, *next; trunk; trunk = next) {
+        next = trunk->next;
+        free(trunk);
+    }
+    for (iris_packet *packet = uplink->spares, *next; packet; packet = next) {
+        next = packet->next;
+        free(packet);
+    }
+}

@@ -1,0 +1,70 @@
+/* What differs for a peer on another host.
+ *
+ * Nothing there can be shut out from here. So each write carries the time at which it expires, and
+ * a transfer with unanswered writes fails only once they have. */
+#include "host/agent/peer.h"
+
+#define CLOCK_DRIFT 2e-4 /* more than two quartz clocks differ by */
+
+void iris_remote_revive(iris_peer *peer)
+{
+    const bool is_broken = iris_peer_may_return(peer) && peer->is_lost;
+    if (!iris_peer_is_idle(peer) ||
+        !(is_broken || (peer->silent_since != 0 && !iris_peer_has_ended(peer))))
+        return;
+    peer->ending = IRIS_STILL_OPEN;
+    peer->wants_reopening = true;
+    iris_attend(peer->agent, 0);
+}
+
+/* After a long outage, TCP would retry the old connection only minutes later. */
+void iris_remote_reopen(iris_peer *peer)
+{
+    const bool is_new = peer->channel->ops->reopen(peer->channel, peer->silent_since);
+    peer->wants_reopening = false;
+    peer->silent_since = 0;
+    if (!is_new)
+        return;
+    peer->is_welcomed = false;
+    peer->requests = peer->replies = peer->notified = peer->credited = 0;
+}
+
+static double lead_at(const iris_peer *peer, double time)
+{
+    return peer->clock_lead - CLOCK_DRIFT * (time - peer->clock_read_at);
+}
+
+void iris_remote_read_clock(iris_peer *peer, const iris_message *message)
+{
+    const double now = iris_now(), lead = message->time - now;
+    if (peer->clock_read_at != 0 && lead < lead_at(peer, now))
+        return;
+    peer->clock_lead = lead;
+    peer->clock_read_at = now;
+}
+
+bool iris_remote_clock_is_stale(const iris_peer *peer, double now)
+{
+    const double timeout = peer->agent->settings.timeout;
+    return timeout != 0 && CLOCK_DRIFT * (now - peer->clock_read_at) > timeout / 16;
+}
+
+double iris_remote_expiry(const iris_peer *peer, double now)
+{
+    const double timeout = peer->agent->settings.timeout;
+    return timeout == 0 ? 0 : now + timeout + lead_at(peer, now + timeout);
+}
+
+bool iris_remote_take_check(iris_peer *peer, const iris_message *reply)
+{
+    const iris_part *gone = (const iris_part *)iris_payload_of(reply);
+    const size_t count = reply->payload_bytes / sizeof *gone;
+    pthread_rwlock_rdlock(&peer->agent->tables);
+    for (size_t i = 0; i < count; i++) {
+        iris_region *region = iris_regions_at(&peer->known, gone[i].slot);
+        if (region && region->serial == gone[i].serial)
+            region->is_gone = true;
+    }
+    pthread_rwlock_unlock(&peer->agent->tables);
+    return count != 0;
+}
