@@ -1,5 +1,5 @@
-/* Readers ignore what follows the regions, so a later release can add there without a new
- * version. */
+/* The fields behind the regions are optional, and readers ignore those that they do not know. So a
+ * later release can add there without a new version. */
 #include "host/agent/metadata.h"
 
 #include "lib/backend.h"
@@ -23,7 +23,6 @@ void iris_put_card(iris_writer *out, const iris_card *card)
     for (int i = 0; i < 3; i++)
         iris_put_number(out, card->identity.process[i]);
     iris_put_text(out, card->backend);
-    iris_put_number(out, card->born_at);
 }
 
 void iris_take_card(iris_reader *in, iris_card *card)
@@ -39,7 +38,6 @@ void iris_take_card(iris_reader *in, iris_card *card)
     for (int i = 0; i < 3; i++)
         card->identity.process[i] = iris_take_number(in, UINT64_MAX);
     iris_take_text(in, card->backend, sizeof card->backend);
-    card->born_at = iris_take_number(in, UINT64_MAX);
     in->failed |= !card->name[0];
 }
 
@@ -67,6 +65,7 @@ iris_status iris_metadata_write(const iris_metadata *metadata, iris_format forma
     iris_put_number(&out, metadata->count);
     for (size_t i = 0; i < metadata->count; i++)
         put_region(&out, metadata->regions[i]);
+    iris_put_number(&out, metadata->card.born_at);
     return iris_document_end(&out, format, data, bytes);
 }
 
@@ -107,7 +106,9 @@ static iris_status take_metadata(iris_reader *in, iris_metadata *out)
         return iris_fail_no_memory();
     for (; out->count < count; out->count++)
         IRIS_TRY(take_region(in, out->last_serial, &out->regions[out->count]));
-    return IRIS_OK;
+    if (in->left)
+        out->card.born_at = iris_take_number(in, UINT64_MAX);
+    return in->failed ? iris_fail_malformed(&document) : IRIS_OK;
 }
 
 iris_status iris_metadata_read(const void *data, size_t bytes, iris_metadata *out)

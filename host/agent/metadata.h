@@ -11,7 +11,7 @@ typedef struct iris_card {
     uint64_t protocol;
     char name[IRIS_NAME_BYTES];
     uint64_t incarnation[2]; /* random; it also names the agent's socket */
-    uint64_t born_at;        /* microseconds on its host's monotonic clock */
+    uint64_t born_at;        /* microseconds on its host's monotonic clock; only metadata has it */
     iris_identity identity;
     char backend[16];
 } iris_card;
