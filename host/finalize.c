@@ -98,3 +98,39 @@ iris_status iris_finalize(iris_context *ctx)
         leave(ctx, outcome.status == IRIS_OK);
     return iris_error_restore(&outcome);
 }
+
+void iris_set_interrupt_check(iris_interrupt_check_fn check, void *user)
+{
+    iris_wait_set_check(check, user);
+}
+
+void iris_interrupt(iris_context *ctx)
+{
+    if (ctx)
+        call_off_waits(ctx);
+}
+
+iris_status iris_leave(iris_context *ctx)
+{
+    if (!ctx)
+        return IRIS_OK;
+    if (ctx->owned_by_launcher)
+        return iris_report(ctx, __func__,
+                           iris_fail(IRIS_ERR_ARGUMENT, "iris_run ends this context itself"));
+    iris_board *own = ctx->meeting.boards[ctx->rank];
+    const iris_status drained = atomic_load(&own->presence) == IRIS_PRESENT
+                                    ? iris_report(ctx, __func__, iris_drain(ctx))
+                                    : IRIS_OK;
+    if (drained == IRIS_ERR_TIMEOUT) {
+        leave_everything_in_place(ctx);
+        return drained;
+    }
+    if (ctx->heap.window.own->segment.fd < 0) {
+        iris_window_close_imports(&ctx->heap.window);
+        iris_board_mark(own, IRIS_LEFT);
+        if (!await_unmapping(ctx, 1e-6))
+            return IRIS_PENDING;
+    }
+    leave(ctx, false);
+    return drained;
+}

@@ -97,7 +97,7 @@ void iris_driver_release(iris_driver *driver)
 
 iris_wait iris_driver_wait(const iris_driver *driver)
 {
-    iris_wait wait = {.patience = driver->patience};
+    iris_wait wait = {.patience = driver->patience, .for_device = true};
     if (wait.patience.timeout != 0)
         wait.patience.timeout += KERNEL_WAIT_GRACE;
     return wait;

@@ -7,6 +7,14 @@
 #define YIELDS_BEFORE_SLEEPING 20000
 #define YIELD_SECONDS 2e-3
 #define LONGEST_SLEEP 2e-3
+#define SECONDS_BETWEEN_CHECKS 0.01
+
+static _Thread_local struct interrupt_check {
+    int (*run)(void *user);
+    void *user;
+    double due;
+    bool interrupted;
+} thread_check;
 
 double iris_now(void)
 {
@@ -22,8 +30,36 @@ void iris_sleep(double seconds)
     nanosleep(&span, NULL);
 }
 
+void iris_wait_set_check(int (*check)(void *user), void *user)
+{
+    thread_check = (struct interrupt_check){check, user, 0, false};
+}
+
+bool iris_wait_is_interrupted(void)
+{
+    struct interrupt_check check = thread_check;
+    if (!check.run || check.interrupted)
+        return check.interrupted;
+    const double now = iris_now();
+    if (now < check.due)
+        return false;
+    /* The check may make calls of its own, with other checks. */
+    thread_check.run = NULL;
+    check.interrupted = check.due != 0 && check.run(check.user);
+    check.due = now + SECONDS_BETWEEN_CHECKS;
+    thread_check = check;
+    return check.interrupted;
+}
+
+void iris_yield(void)
+{
+    iris_wait_is_interrupted();
+    sched_yield();
+}
+
 void iris_idle(uint64_t polls)
 {
+    iris_wait_is_interrupted();
     if (polls < YIELDS_BEFORE_SLEEPING)
         sched_yield();
     else
@@ -51,6 +87,8 @@ bool iris_wait_more(iris_wait *wait)
         wait->start = now;
     const double waited = now - wait->start;
     if (wait->patience.timeout != 0 && waited >= wait->patience.timeout)
+        return false;
+    if (iris_wait_is_interrupted() && !wait->for_device)
         return false;
     /* A sleep is a small part of the time already waited, so waking late costs a few percent. */
     if (waited < YIELD_SECONDS)

@@ -15,6 +15,7 @@ typedef struct iris_wait {
     iris_patience patience;
     unsigned polls;
     double start;
+    bool for_device; /* an interrupt does not end it, since the device may be using buffers */
 } iris_wait;
 
 /* Seconds on the monotonic clock. */
@@ -31,6 +32,13 @@ static inline bool iris_wait_is_long(const iris_wait *wait)
 
 /* For waits inside CPU kernels, which keep their own deadline. */
 void iris_idle(uint64_t polls);
+
+/* Gives up the core for a moment, in a wait that has no other pause. */
+void iris_yield(void);
+
+/* As iris_set_interrupt_check(), and running that check if it is due. */
+void iris_wait_set_check(int (*check)(void *user), void *user);
+bool iris_wait_is_interrupted(void);
 
 void iris_sleep(double seconds);
 

@@ -8,6 +8,7 @@ scenario_sources = files(
 foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'signals']
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
+scenario_sources += files('scenarios/interrupt.c')
 test_programs = [
   executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),

@@ -20,4 +20,6 @@
 
 #include <iris/host/collective.h>
 
+#include <iris/host/interrupt.h>
+
 #endif

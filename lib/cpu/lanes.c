@@ -252,7 +252,7 @@ static iris_status run_job(iris_scheduler *scheduler)
                 IRIS_TRY(run_turns(scheduler, &scheduler->slots[i], &outcome));
         idle_passes = outcome.advanced ? 0 : idle_passes + 1;
         if (idle_passes > (job->crowded ? 1 : PATIENT_PASSES))
-            sched_yield();
+            iris_yield();
     } while (outcome.busy ||
              atomic_load_explicit(&job->next_block, memory_order_relaxed) < job->shape.blocks);
     return IRIS_OK;

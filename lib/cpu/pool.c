@@ -67,7 +67,7 @@ iris_status iris_pool_create(const iris_placement *placement, iris_pool **out)
         return iris_fail_no_memory();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->job_posted, NULL);
-    pthread_cond_init(&pool->helper_left, NULL);
+    iris_condition_init(&pool->helper_left);
     pool->crowded = placement->crowded;
     pool->warp_size = (uint32_t)placement->cpu_warp_size;
     for (; pool->helper_count < helpers; pool->helper_count++) {
@@ -110,7 +110,19 @@ static uint32_t chunk_for(const iris_pool *pool, iris_launch_shape shape)
 static void yield_core(void *owner, iris_group group)
 {
     (void)owner, (void)group;
-    sched_yield();
+    iris_yield();
+}
+
+/* Holds the lock. */
+static void await_helpers(iris_pool *pool)
+{
+    while (pool->working) {
+        if (iris_condition_wait(&pool->helper_left, &pool->lock, iris_now() + 0.01))
+            continue;
+        pthread_mutex_unlock(&pool->lock);
+        iris_wait_is_interrupted();
+        pthread_mutex_lock(&pool->lock);
+    }
 }
 
 iris_status iris_pool_run(iris_pool *pool, const iris_kernel *kernel, iris_launch_shape shape,
@@ -147,8 +159,7 @@ iris_status iris_pool_run(iris_pool *pool, const iris_kernel *kernel, iris_launc
     pthread_mutex_lock(&pool->lock);
     if (helped) {
         pool->job = NULL;
-        while (pool->working)
-            pthread_cond_wait(&pool->helper_left, &pool->lock);
+        await_helpers(pool);
         pool->occupied = false;
         if (status == IRIS_OK)
             status = iris_error_restore(&pool->failure);

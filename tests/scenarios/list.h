@@ -83,6 +83,10 @@ SCENARIO(one_ranks_bad_argument_fails_all, ON(2), 0)
 SCENARIO(collectives_on_two_streams_are_refused, ON(2), 0)
 SCENARIO(a_rank_missing_from_a_collective_is_named, ON(3), 0)
 
+/* interrupt.c */
+SCENARIO(an_interrupt_ends_a_wait_for_a_peer, ON(2), 0)
+SCENARIO(ranks_leave_one_by_one_without_waiting, ON(2), 0)
+
 /* checked.c */
 SCENARIO(a_checked_kernel_names_the_call_the_place_and_the_value, ON(2), 0)
 
