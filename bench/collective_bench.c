@@ -144,7 +144,7 @@ static iris_status time_calls(const bench_trial *run, const work_item *work, boo
                               double *seconds)
 {
     const bench_cell *cell = &work->cell;
-    const size_t most = work->on_gpu ? 20 : 2000,
+    const size_t most = work->on_gpu || !bench_maps_all(cell->ctx) ? 20 : 2000,
                  fitting = ((size_t)16 << 20) / (work->dst_bytes + 1) + 1;
     const size_t calls = fitting < most ? fitting : most;
     iris_stream stream = work->on_gpu ? cell->stream : NULL;

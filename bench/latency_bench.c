@@ -30,6 +30,8 @@ IRIS_KERNEL(bounce, bounce_args, args)
 static uint64_t round_trips(const bench_cell *cell)
 {
     iris_rank_info from = IRIS_RANK_INFO_INIT, to = IRIS_RANK_INFO_INIT;
+    if (cell->remote)
+        return 1000;
     if (iris_get_rank_info(cell->ctx, cell->source, &from) ||
         iris_get_rank_info(cell->ctx, cell->destination, &to) || from.gpu < 0)
         return 20000;
@@ -86,6 +88,8 @@ int main(int argc, char **argv)
         .summary =
             "Measures half the round trip of a signal between kernels on each pair of ranks.",
         .method = {"One-way SIGNAL latency ns", load_kernel, enqueue, check, hops, line_up},
+        .remote_method = &spec.method,
+        .remote_note = "Not mapped, so through the network.",
         .buffer_size = 256,
     };
     return bench_main(argc, argv, &spec);

@@ -29,6 +29,12 @@ foreach name : ['store', 'load', 'all_store', 'all_load', 'atomic_add', 'atomic_
   programs += program
 endforeach
 
+programs += executable('network_bench', 'network_bench.c',
+  dependencies: bench_dep,
+  install: true,
+  install_rpath: installed_rpath,
+)
+
 transfer_bench = executable('transfer_bench',
   'transfer/buffer.c', 'transfer/flags.c', 'transfer/main.c', 'transfer/scaling.c',
   'transfer/target.c',

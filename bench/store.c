@@ -34,6 +34,15 @@ IRIS_KERNEL(store_tiles, tile_args, args)
     }
 }
 
+IRIS_KERNEL(put_spans, tile_args, args)
+{
+    const size_t begin = iris_block_index() * args->span_bytes;
+    iris_put(args->dev, args->buffer + begin, args->buffer + begin,
+             smaller(args->span_bytes, args->bytes - begin), args->first_peer, IRIS_BLOCK);
+    if (iris_thread_index() == 0)
+        iris_quiet(args->dev);
+}
+
 #if IRIS_TARGET_CPU
 
 #include "methods.h"
@@ -41,6 +50,25 @@ IRIS_KERNEL(store_tiles, tile_args, args)
 iris_status bench_enqueue_stores(const bench_cell *cell)
 {
     return enqueue_tiles(cell, &store_tiles, 0);
+}
+
+iris_status bench_prepare_puts(const bench_cell *cell)
+{
+    bench_cell own = *cell;
+    own.destination = cell->source;
+    return cell->dev.rank == cell->source ? bench_enqueue_stores(&own) : IRIS_OK;
+}
+
+iris_status bench_enqueue_puts(const bench_cell *cell)
+{
+    const tile_args args = {.dev = cell->dev,
+                            .buffer = (unsigned char *)cell->buffer,
+                            .bytes = cell->bytes,
+                            .span_bytes = (size_t)16 << 20,
+                            .first_peer = cell->destination};
+    const iris_grid grid = {.blocks =
+                                (uint32_t)((args.bytes + args.span_bytes - 1) / args.span_bytes)};
+    return iris_launch(cell->ctx, &put_spans, grid, &args, sizeof args, cell->stream);
 }
 
 #endif

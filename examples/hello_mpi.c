@@ -1,14 +1,14 @@
-/* Starting under mpirun: every rank adds one to a counter on rank 0. */
+/* Starting under mpirun, on any hosts: every rank adds one to a counter on rank 0. */
 #include <iris/kernel.h>
 
 typedef struct {
     iris_device dev;
-    int *counter;
+    uint64_t *counter;
 } count_args;
 
 IRIS_KERNEL(count, count_args, args)
 {
-    iris_atomic_add(args->dev, args->counter, 1, 0);
+    iris_signal(args->dev, args->counter, 1, IRIS_SIGNAL_ADD, 0);
 }
 
 #if IRIS_TARGET_CPU
@@ -29,17 +29,17 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     check(iris_init_mpi(MPI_COMM_WORLD, NULL, &ctx));
 
-    int total;
+    uint64_t total;
     count_args args = {iris_get_device(ctx), NULL};
     check(iris_alloc(ctx, sizeof total, (void **)&args.counter));
     check(
         iris_launch(ctx, &count, (iris_grid){.blocks = 1, .threads = 1}, &args, sizeof args, NULL));
     check(iris_barrier(ctx));
     check(iris_read(ctx, &total, args.counter, sizeof total, 0, NULL));
-    printf("rank %d counted %d ranks\n", iris_rank(ctx), total);
+    printf("rank %d counted %d ranks\n", iris_rank(ctx), (int)total);
 
     check(iris_finalize(ctx));
     MPI_Finalize();
-    return total != args.dev.num_ranks;
+    return (int)total != args.dev.num_ranks;
 }
 #endif

@@ -2,8 +2,7 @@
 #ifndef IRIS_HEAP_BOOTSTRAP_H
 #define IRIS_HEAP_BOOTSTRAP_H
 
-#include "lib/error.h"
-#include "lib/system.h"
+#include "heap/layout.h"
 
 typedef struct iris_bootstrap {
     int rank, size;
@@ -13,6 +12,7 @@ typedef struct iris_bootstrap {
     bool broken;               /* the all-gather failed, so the ranks are out of step */
     iris_identity *identities; /* by rank */
     void *scratch;
+    const iris_layout *layout; /* the caller's, once it is known */
 } iris_bootstrap;
 
 /* Collective. Checks that the ranks run compatible libraries, and fills in the identities. */

@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 
 #define LARGEST_HEAP ((uint64_t)1 << 56)
-#define FREES_PER_ROUND (IRIS_BULK_BYTES / sizeof(uint64_t))
 
 typedef struct request {
     uint64_t bytes;
@@ -26,7 +25,9 @@ iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, i
                          IRIS_SIZE(size));
     heap->size = iris_round_up(size, IRIS_BLOCK_ALIGNMENT);
     heap->lead = lead;
-    heap->host_sharers = bootstrap->size;
+    for (int rank = 0; rank < bootstrap->size; rank++)
+        heap->host_sharers += iris_same_machine(&bootstrap->identities[bootstrap->rank],
+                                                &bootstrap->identities[rank]);
     IRIS_TRY(iris_allocator_init(&heap->allocator, heap->size));
     IRIS_TRY(iris_reserve_addresses(heap->lead + heap->size, &heap->nowhere));
     const iris_status status =
@@ -52,10 +53,16 @@ void iris_heap_describe(const iris_heap *heap, iris_device *device)
 {
     const iris_window *window = &heap->window;
     const char *own = window->own->segment.base;
+    const iris_layout *layout = window->layout;
+    const int first = layout->members[0], span = layout->members[layout->size - 1] - first + 1;
     for (int slot = 0; slot <= IRIS_MAX_MAPPED; slot++) {
-        const char *theirs = slot < window->size ? window->views[slot].base : heap->nowhere;
+        const char *theirs = slot < span && iris_layout_maps(layout, first + slot)
+                                 ? window->views[first + slot].base
+                                 : heap->nowhere;
         device->deltas_[slot] = (int64_t)((uintptr_t)theirs - (uintptr_t)own);
     }
+    device->first_mapped_ = first;
+    device->mapped_span_ = span;
     device->rank = window->rank;
     device->num_ranks = window->size;
     device->heap_ = heap->base;
@@ -89,9 +96,10 @@ static iris_status reserve(iris_heap *heap)
     return status;
 }
 
-static size_t in_this_round(uint64_t frees)
+static size_t in_this_round(const iris_meeting *meeting, uint64_t frees)
 {
-    return frees < FREES_PER_ROUND ? frees : FREES_PER_ROUND;
+    const size_t most = iris_meeting_room(meeting) / sizeof(uint64_t);
+    return frees < most ? frees : most;
 }
 
 static request request_of(const iris_meeting *meeting, int rank)
@@ -109,7 +117,7 @@ static bool tally_frees(iris_heap *heap, const iris_meeting *meeting)
     for (int rank = 0; rank < meeting->size; rank++) {
         const uint64_t frees = request_of(meeting, rank).frees;
         const uint64_t *offsets = iris_meeting_inbox(meeting, rank);
-        const size_t count = in_this_round(frees);
+        const size_t count = in_this_round(meeting, frees);
         more |= frees > count;
         for (size_t i = count; i-- > 0;) {
             iris_extent *block = iris_allocator_find(&heap->allocator, offsets[i]);
@@ -129,10 +137,10 @@ static iris_status announce(iris_heap *heap, iris_meeting *meeting, iris_status 
                             request mine)
 {
     do {
-        const size_t count = in_this_round(mine.frees);
-        if (count && meeting->broken.status == IRIS_OK) {
+        const size_t count = in_this_round(meeting, mine.frees);
+        if (count) {
             pthread_mutex_lock(&heap->lock);
-            memcpy(iris_meeting_outbox(meeting), heap->freed, count * sizeof *heap->freed);
+            iris_meeting_post(meeting, heap->freed, count * sizeof *heap->freed);
             pthread_mutex_unlock(&heap->lock);
         }
         IRIS_TRY(iris_meet(meeting, IRIS_TOPIC_ALLOC, status, &mine, sizeof mine));

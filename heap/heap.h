@@ -31,9 +31,11 @@ bool iris_heap_destroy(iris_heap *heap, bool peers_let_go);
 /* Fills in the heap's part of a kernel's view, with the table of heap bases. */
 void iris_heap_describe(const iris_heap *heap, iris_device *device);
 
+/* For a rank that is not mapped, an address that faults. */
 static inline char *iris_heap_base_of(const iris_heap *heap, int rank)
 {
-    return heap->window.views[rank].base + heap->lead;
+    char *start = heap->window.views[rank].base;
+    return (start ? start : heap->nowhere) + heap->lead;
 }
 
 /* How many frees the next allocation can announce. The rank's work must complete after this call

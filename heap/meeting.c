@@ -1,11 +1,14 @@
 #include "heap/meeting.h"
 
+#include "heap/bulletin.h"
 #include "lib/sanitizer.h"
 
 #include <string.h>
 
 #define SHUT (1ULL << 63)
 #define RANKS_NAMED 8
+/* How long the relays get to end a round that a rank has hurried. */
+#define VERDICT_GRACE 2.0
 
 static const char *const topic_calls[] = {
     [IRIS_TOPIC_BARRIER] = "iris_barrier",
@@ -20,6 +23,11 @@ static iris_notice *notice_of(const iris_meeting *meeting, int rank)
     return &meeting->boards[rank]->notices[meeting->round % 2];
 }
 
+static const iris_statement *statement_of(const iris_meeting *meeting, int rank)
+{
+    return meeting->bulletin ? &meeting->records[rank]->said : &notice_of(meeting, rank)->said;
+}
+
 static uint64_t round_before(const iris_meeting *meeting)
 {
     return meeting->round > 2 ? meeting->round - 2 : 0;
@@ -27,6 +35,8 @@ static uint64_t round_before(const iris_meeting *meeting)
 
 static bool has_arrived(const iris_meeting *meeting, int rank)
 {
+    if (meeting->bulletin)
+        return meeting->records[rank] && statement_of(meeting, rank)->topic != IRIS_TOPIC_ABSENT;
     return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_acquire) ==
            meeting->round;
 }
@@ -45,9 +55,26 @@ static bool is_shut_out(const iris_meeting *meeting, int rank)
     return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_relaxed) == SHUT;
 }
 
-static int presence_of(const iris_meeting *meeting, int rank)
+int iris_meeting_presence(const iris_meeting *meeting, int rank)
 {
-    return atomic_load(&meeting->boards[rank]->presence);
+    return meeting->boards[rank] ? atomic_load(&meeting->boards[rank]->presence)
+                                 : atomic_load(&meeting->bulletin->presence[rank]);
+}
+
+const char *iris_presence_text(int presence)
+{
+    static const char *const texts[] = {[IRIS_LEFT] = "left",
+                                        [IRIS_SILENT] = "stopped answering",
+                                        [IRIS_CUT_OFF] = "died, or the link to it has broken",
+                                        [IRIS_DIED] = "died"};
+    return texts[presence > IRIS_PRESENT && presence <= IRIS_DIED ? presence : IRIS_LEFT];
+}
+
+iris_status iris_fail_gone(int rank, int presence)
+{
+    return iris_fail(IRIS_ERR_PEER, "rank %d has %s; %s", rank, iris_presence_text(presence),
+                     presence == IRIS_SILENT ? "check its process, its host and the network"
+                                             : "its own output should say why");
 }
 
 /* The absent rank that best explains a failure: a dead one before one that left. Or -1. */
@@ -55,9 +82,12 @@ static int find_gone(const iris_meeting *meeting)
 {
     int gone = -1;
     for (int rank = 0; rank < meeting->size; rank++) {
-        const int presence = presence_of(meeting, rank);
-        if (presence != IRIS_PRESENT && !has_arrived(meeting, rank) &&
-            (gone < 0 || presence > presence_of(meeting, gone)))
+        const int presence = iris_meeting_presence(meeting, rank);
+        /* Across islands, a loss cuts the round short even if that rank had come. */
+        const bool explains =
+            !has_arrived(meeting, rank) || (meeting->bulletin && presence > IRIS_LEFT);
+        if (presence != IRIS_PRESENT && explains &&
+            (gone < 0 || presence > iris_meeting_presence(meeting, gone)))
             gone = rank;
     }
     return gone;
@@ -67,7 +97,12 @@ static iris_status explain_break(const iris_meeting *meeting)
 {
     const int gone = find_gone(meeting);
     if (gone >= 0)
-        return iris_fail_gone(gone, presence_of(meeting, gone));
+        return iris_fail_gone(gone, iris_meeting_presence(meeting, gone));
+    if (meeting->bulletin && !meeting->records[meeting->rank])
+        return iris_fail(IRIS_ERR_TIMEOUT,
+                         "no word came from the other hosts within IRIS_TIMEOUT (%g s); check the "
+                         "network, and that no host's first rank is stopped",
+                         meeting->patience.timeout);
     if (!has_arrived(meeting, meeting->rank))
         return iris_fail(IRIS_ERR_TIMEOUT,
                          "the other ranks had given up waiting for rank %d; raise IRIS_TIMEOUT if "
@@ -109,10 +144,86 @@ static bool await_peer(const iris_meeting *meeting, int peer, iris_wait *wait)
     return true;
 }
 
+static bool meet_on_boards(const iris_meeting *meeting)
+{
+    if (!swap_round(meeting, meeting->rank, meeting->round))
+        return false;
+    iris_wait wait = {.patience = meeting->patience};
+    for (int peer = 0; peer < meeting->size; peer++) {
+        if (peer == meeting->rank)
+            continue;
+        if (!await_peer(meeting, peer, &wait))
+            return false;
+        iris_race_acquire(notice_of(meeting, peer));
+    }
+    return true;
+}
+
+static bool is_decided(const iris_meeting *meeting)
+{
+    return atomic_load_explicit(&meeting->bulletin->decided, memory_order_acquire) >=
+           meeting->round;
+}
+
+static bool anyone_is_gone(const iris_meeting *meeting)
+{
+    bool gone = atomic_load(&meeting->bulletin->departures) != 0;
+    for (int i = 0; i < meeting->layout->size && !gone; i++)
+        gone = iris_meeting_presence(meeting, meeting->layout->members[i]) != IRIS_PRESENT;
+    return gone;
+}
+
+/* A rank does not give up on its own. It asks for the round to be ended, and rank 0's relay
+ * decides for all who came in time. */
+static bool await_digest(const iris_meeting *meeting)
+{
+    iris_wait wait = {.patience = meeting->patience};
+    bool hurried = false;
+    for (meeting->serve(meeting->server); !is_decided(meeting);) {
+        const bool in_time = iris_wait_more(&wait);
+        meeting->serve(meeting->server);
+        if (hurried && (!in_time || iris_meeting_presence(meeting, meeting->layout->members[0]) !=
+                                        IRIS_PRESENT))
+            return is_decided(meeting);
+        if (!hurried && iris_wait_is_long(&wait) && (!in_time || anyone_is_gone(meeting))) {
+            hurried = true;
+            atomic_store(&meeting->bulletin->hurried, meeting->round);
+            /* Like a wait for the device, this short one is not interrupted. */
+            wait = (iris_wait){.patience = {VERDICT_GRACE, true}, .for_device = true};
+        }
+    }
+    return true;
+}
+
+/* Whether every rank came. */
+static bool read_digest(const iris_meeting *meeting)
+{
+    const char *next = iris_digest(meeting->bulletin, meeting->size, meeting->round);
+    bool complete = true;
+    iris_race_acquire(meeting->bulletin);
+    for (int position = 0; position < meeting->size;) {
+        const iris_record *record = (const iris_record *)(const void *)next;
+        for (uint32_t i = 0; i < record->ranks; i++)
+            meeting->records[meeting->layout->order[position++]] = record;
+        complete &= record->said.topic != IRIS_TOPIC_ABSENT;
+        next += iris_record_bytes(record);
+    }
+    return complete;
+}
+
+static bool meet_through_relays(const iris_meeting *meeting)
+{
+    atomic_store(&notice_of(meeting, meeting->rank)->round, meeting->round);
+    if (await_digest(meeting))
+        return read_digest(meeting);
+    memset(meeting->records, 0, (size_t)meeting->size * sizeof(iris_record *));
+    return false;
+}
+
 static iris_status judge(const iris_meeting *meeting, enum iris_topic topic, iris_status status)
 {
     for (int rank = 0; rank < meeting->size; rank++) {
-        const uint32_t theirs = notice_of(meeting, rank)->topic;
+        const uint32_t theirs = statement_of(meeting, rank)->topic;
         if (theirs != topic)
             return iris_fail(IRIS_ERR_MISMATCH,
                              "rank %d is in %s while rank %d is in %s; all ranks must make the "
@@ -122,7 +233,7 @@ static iris_status judge(const iris_meeting *meeting, enum iris_topic topic, iri
                              meeting->rank, topic_calls[topic]);
     }
     for (int rank = 0; rank < meeting->size && status == IRIS_OK; rank++) {
-        status = (iris_status)notice_of(meeting, rank)->status;
+        status = (iris_status)statement_of(meeting, rank)->status;
         if (status != IRIS_OK)
             iris_error_set("on rank %d: %.*s", rank, IRIS_ERROR_BYTES - 1,
                            (const char *)iris_meeting_inbox(meeting, rank));
@@ -137,40 +248,47 @@ iris_status iris_meet(iris_meeting *meeting, enum iris_topic topic, iris_status 
         return iris_fail(meeting->broken.status, "an earlier collective call failed for good: %s",
                          meeting->broken.text);
     if (status != IRIS_OK)
-        memcpy(iris_meeting_outbox(meeting), iris_error_text(), IRIS_ERROR_BYTES);
+        iris_meeting_post(meeting, iris_error_text(), strlen(iris_error_text()) + 1);
     meeting->round++;
     iris_notice *mine = notice_of(meeting, meeting->rank);
-    mine->topic = topic;
-    mine->status = status;
-    if (note_bytes)
-        memcpy(mine->note, note, note_bytes);
-    iris_race_release(mine);
-    if (!swap_round(meeting, meeting->rank, meeting->round))
-        return break_meeting(meeting);
-
-    iris_wait wait = {.patience = meeting->patience};
-    for (int peer = 0; peer < meeting->size; peer++) {
-        if (peer == meeting->rank)
-            continue;
-        if (!await_peer(meeting, peer, &wait))
-            return break_meeting(meeting);
-        iris_race_acquire(notice_of(meeting, peer));
+    if (meeting->bulletin) {
+        memset(mine->said.note, 0, sizeof mine->said.note); /* so that equal notes merge */
+        mine->bulk_bytes = (uint32_t)meeting->posted_bytes;
+        meeting->posted_bytes = 0;
     }
+    mine->said.topic = topic;
+    mine->said.status = status;
+    if (note_bytes)
+        memcpy(mine->said.note, note, note_bytes);
+    iris_race_release(mine);
+    if (!(meeting->bulletin ? meet_through_relays(meeting) : meet_on_boards(meeting)))
+        return break_meeting(meeting);
     return judge(meeting, topic, status);
 }
 
 const void *iris_meeting_note(const iris_meeting *meeting, int rank)
 {
-    return notice_of(meeting, rank)->note;
+    return statement_of(meeting, rank)->note;
 }
 
-void *iris_meeting_outbox(const iris_meeting *meeting)
+size_t iris_meeting_room(const iris_meeting *meeting)
 {
-    return meeting->boards[meeting->rank]->bulk[(meeting->round + 1) % 2];
+    return iris_bulk_room(meeting->size);
+}
+
+void iris_meeting_post(iris_meeting *meeting, const void *data, size_t bytes)
+{
+    /* After a break, a slower rank may still be reading the board. */
+    if (meeting->broken.status != IRIS_OK)
+        return;
+    memcpy(meeting->boards[meeting->rank]->bulk[(meeting->round + 1) % 2], data, bytes);
+    meeting->posted_bytes = bytes;
 }
 
 const void *iris_meeting_inbox(const iris_meeting *meeting, int rank)
 {
+    if (meeting->bulletin)
+        return meeting->records[rank] + 1;
     return meeting->boards[rank]->bulk[meeting->round % 2];
 }
 
@@ -183,9 +301,8 @@ typedef struct parcel_note {
 static iris_status post_piece(iris_meeting *meeting, enum iris_topic topic, iris_status status,
                               parcel_note note, const char *data, size_t piece)
 {
-    /* After a break, a slower rank may still be reading the outbox. */
-    if (status == IRIS_OK && data && meeting->broken.status == IRIS_OK)
-        memcpy(iris_meeting_outbox(meeting), data, piece);
+    if (status == IRIS_OK && data)
+        iris_meeting_post(meeting, data, piece);
     IRIS_TRY(iris_meet(meeting, topic, status, &note, sizeof note));
     for (int rank = 0; rank < meeting->size; rank++) {
         parcel_note theirs;
@@ -200,9 +317,10 @@ static iris_status post_piece(iris_meeting *meeting, enum iris_topic topic, iris
     return IRIS_OK;
 }
 
-static size_t piece_at(size_t done, size_t bytes)
+static size_t piece_at(const iris_meeting *meeting, size_t done, size_t bytes)
 {
-    return bytes - done < IRIS_BULK_BYTES ? bytes - done : IRIS_BULK_BYTES;
+    const size_t room = iris_meeting_room(meeting);
+    return bytes - done < room ? bytes - done : room;
 }
 
 iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, void *buffer,
@@ -210,7 +328,7 @@ iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, vo
 {
     size_t done = 0;
     do {
-        const size_t piece = piece_at(done, bytes);
+        const size_t piece = piece_at(meeting, done, bytes);
         char *at = buffer ? (char *)buffer + done : NULL;
         IRIS_TRY(post_piece(meeting, IRIS_TOPIC_BROADCAST, status, (parcel_note){bytes, root},
                             meeting->rank == root ? at : NULL, piece));
@@ -226,7 +344,7 @@ iris_status iris_meeting_all_gather(iris_meeting *meeting, iris_status status, v
 {
     size_t done = 0;
     do {
-        const size_t piece = piece_at(done, bytes);
+        const size_t piece = piece_at(meeting, done, bytes);
         IRIS_TRY(post_piece(meeting, IRIS_TOPIC_ALL_GATHER, status, (parcel_note){bytes, 0},
                             mine ? (const char *)mine + done : NULL, piece));
         for (int rank = 0; all && rank < meeting->size; rank++)

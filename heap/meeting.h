@@ -1,5 +1,6 @@
 /* How the hosts of ranks meet after start-up: through boards in shared memory. Every collective
- * host call is one or more rounds, and a round ends the same way on every rank. */
+ * host call is one or more rounds, and a round ends the same way on every rank. If there are
+ * several islands, their leaders relay the boards, and ranks read the outcome in a bulletin. */
 #ifndef IRIS_HEAP_MEETING_H
 #define IRIS_HEAP_MEETING_H
 
@@ -17,20 +18,28 @@ enum iris_topic {
     IRIS_TOPIC_ALLOC,
     IRIS_TOPIC_BROADCAST,
     IRIS_TOPIC_ALL_GATHER,
-    IRIS_TOPIC_FINALIZE
+    IRIS_TOPIC_FINALIZE,
+    IRIS_TOPIC_ABSENT /* in a digest: the rank did not come */
 };
 
 enum iris_presence {
     IRIS_PRESENT,
-    IRIS_LEFT, /* it has unmapped its peers and takes no more part */
+    IRIS_LEFT,    /* it has unmapped its peers and takes no more part */
+    IRIS_SILENT,  /* the network cannot reach it, or it does not answer */
+    IRIS_CUT_OFF, /* its connection has broken, and UCX does not say how */
     IRIS_DIED
 };
+
+typedef struct iris_statement {
+    uint32_t topic, status;
+    unsigned char note[IRIS_NOTE_BYTES];
+} iris_statement;
 
 /* The note travels in the cache line of its flag. Neighbouring lines are fetched in pairs. */
 typedef struct iris_notice {
     _Alignas(128) atomic_uint_fast64_t round;
-    uint32_t topic, status;
-    unsigned char note[IRIS_NOTE_BYTES];
+    iris_statement said;
+    uint32_t bulk_bytes; /* only if there are several islands */
 } iris_notice;
 
 /* One rank's board. All zero is a fresh one. Rounds use the two halves in turn: a rank can be at
@@ -43,12 +52,22 @@ typedef struct iris_board {
     _Alignas(128) unsigned char bulk[2][IRIS_BULK_BYTES];
 } iris_board;
 
+typedef struct iris_bulletin iris_bulletin;
+
 typedef struct iris_meeting {
     int rank, size;
-    iris_board **boards; /* by rank */
+    iris_board **boards; /* by rank; NULL for those of other islands */
     iris_patience patience;
     uint64_t round;
     iris_first_error broken; /* set for good once a rank has missed a round */
+    size_t posted_bytes;
+
+    /* The rest is zero if there is one island. */
+    iris_bulletin *bulletin;
+    const struct iris_layout *layout;
+    const struct iris_record **records; /* by rank, in the last digest */
+    void (*serve)(void *server);        /* moves the relay on */
+    void *server;
 } iris_meeting;
 
 /* One round. It fails on all ranks if any passes a failure, with that rank's text, or if their
@@ -59,8 +78,9 @@ iris_status iris_meet(iris_meeting *meeting, enum iris_topic topic, iris_status 
 /* A rank's note of the last round, valid until this rank's next. */
 const void *iris_meeting_note(const iris_meeting *meeting, int rank);
 
-/* Room for larger data: write this rank's before a round, and read any rank's after it. */
-void *iris_meeting_outbox(const iris_meeting *meeting);
+/* Larger data: post this rank's before a round, and read any rank's after it. */
+size_t iris_meeting_room(const iris_meeting *meeting);
+void iris_meeting_post(iris_meeting *meeting, const void *data, size_t bytes);
 const void *iris_meeting_inbox(const iris_meeting *meeting, int rank);
 
 iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, void *buffer,
@@ -68,9 +88,13 @@ iris_status iris_meeting_broadcast(iris_meeting *meeting, iris_status status, vo
 iris_status iris_meeting_all_gather(iris_meeting *meeting, iris_status status, void *all,
                                     const void *mine, size_t bytes);
 
-#define iris_fail_gone(rank, presence)                                              \
-    iris_fail(IRIS_ERR_PEER, "rank %d has %s; its own output should say why", rank, \
-              (presence) == IRIS_DIED ? "died" : "left")
+/* An iris_presence, as far as this rank knows. */
+int iris_meeting_presence(const iris_meeting *meeting, int rank);
+
+/* What follows "has", for a rank that is gone. */
+const char *iris_presence_text(int presence);
+
+iris_status iris_fail_gone(int rank, int presence);
 
 /* Records that a rank is gone, unless that is already known. */
 void iris_board_mark(iris_board *board, enum iris_presence presence);

@@ -1,3 +1,9 @@
 library_sources += files(
-  'allocator.c', 'bootstrap.c', 'heap.c', 'meeting.c', 'watchdog.c', 'window.c',
+  'allocator.c', 'bootstrap.c', 'heap.c', 'layout.c', 'meeting.c', 'watchdog.c', 'window.c',
 )
+if ucx.found()
+  library_sources += files(
+    'network/link.c', 'network/memory.c', 'network/network.c', 'network/origin.c',
+    'network/relay.c', 'network/target.c',
+  )
+endif

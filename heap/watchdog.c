@@ -1,5 +1,6 @@
 #include "heap/watchdog.h"
 
+#include "heap/bulletin.h"
 #include "lib/thread.h"
 
 #include <errno.h>
@@ -32,13 +33,15 @@ static void check_peer(iris_board *board)
 static void check_peers(const iris_watchdog *watchdog)
 {
     const iris_meeting *meeting = watchdog->meeting;
+    bool gone = meeting->bulletin && atomic_load(&meeting->bulletin->departures);
     for (int peer = 0; peer < meeting->size; peer++) {
-        if (peer == meeting->rank)
+        if (peer == meeting->rank || !meeting->boards[peer])
             continue;
         check_peer(meeting->boards[peer]);
-        if (atomic_load(&meeting->boards[peer]->presence) != IRIS_PRESENT)
-            __atomic_store_n(&watchdog->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
+        gone |= atomic_load(&meeting->boards[peer]->presence) != IRIS_PRESENT;
     }
+    if (gone)
+        __atomic_store_n(&watchdog->watch->rank_is_gone, 1, __ATOMIC_RELEASE);
 }
 
 static void *watchdog_main(void *argument)

@@ -18,7 +18,8 @@ typedef struct offer {
 
 static bool shares_process(const iris_bootstrap *bootstrap, int peer)
 {
-    return iris_same_process(&bootstrap->identities[bootstrap->rank], &bootstrap->identities[peer]);
+    return iris_layout_maps(bootstrap->layout, peer) &&
+           iris_same_process(&bootstrap->identities[bootstrap->rank], &bootstrap->identities[peer]);
 }
 
 static int ranks_in_process(const iris_bootstrap *bootstrap)
@@ -56,7 +57,7 @@ iris_status iris_window_create(iris_window *window, const iris_bootstrap *bootst
     own->driver = iris_driver_retain(driver);
     atomic_init(&own->users, 1);
     views[bootstrap->rank] = (iris_view){own->segment.base, own};
-    *window = (iris_window){bootstrap->rank, bootstrap->size, own, views};
+    *window = (iris_window){bootstrap->rank, bootstrap->size, own, views, bootstrap->layout};
     return IRIS_OK;
 }
 
@@ -95,7 +96,7 @@ static iris_status adopt_neighbours(iris_window *window, const iris_bootstrap *b
 static iris_status import_handles(iris_window *window, const offer *offers)
 {
     for (int peer = 0; peer < window->size; peer++)
-        if (!window->views[peer].base)
+        if (iris_layout_maps(window->layout, peer) && !window->views[peer].base)
             IRIS_TRY(import(window, peer, &offers[peer].handle));
     return IRIS_OK;
 }
@@ -105,7 +106,8 @@ static iris_status receive_descriptor(iris_window *window, int listener, const o
     int peer, fd;
     IRIS_TRY(iris_courier_receive(listener, &offers[window->rank].address, &peer, &fd));
     iris_status status;
-    if (peer < 0 || peer >= window->size || window->views[peer].base) {
+    if (peer < 0 || peer >= window->size || !iris_layout_maps(window->layout, peer) ||
+        window->views[peer].base) {
         status = iris_fail(IRIS_ERR_SYSTEM, "an unexpected descriptor came from rank %d", peer);
     } else {
         const iris_handle handle = {.size = offers[peer].handle.size, .fd = fd};
@@ -119,11 +121,12 @@ static iris_status receive_descriptor(iris_window *window, int listener, const o
 static iris_status swap_descriptors(iris_window *window, iris_bootstrap *bootstrap, int listener,
                                     const offer *offers, iris_status status)
 {
-    const int size = window->size, rank = window->rank;
-    for (int first = 1; first < size; first += PEERS_PER_BATCH) {
+    const iris_layout *layout = window->layout;
+    const int size = layout->size, rank = window->rank;
+    for (int first = 1; first < layout->largest; first += PEERS_PER_BATCH) {
         const int end = first + PEERS_PER_BATCH < size ? first + PEERS_PER_BATCH : size;
         for (int step = first; step < end && status == IRIS_OK; step++) {
-            const int peer = (rank + step) % size;
+            const int peer = layout->members[(layout->index + step) % size];
             if (!shares_process(bootstrap, peer) &&
                 (status = iris_courier_send(&offers[peer].address, rank, offers[rank].handle.fd)) !=
                     IRIS_OK)
@@ -131,7 +134,7 @@ static iris_status swap_descriptors(iris_window *window, iris_bootstrap *bootstr
         }
         IRIS_TRY(iris_bootstrap_agree(bootstrap, status));
         for (int step = first; step < end && status == IRIS_OK; step++)
-            if (!shares_process(bootstrap, (rank + size - step) % size))
+            if (!shares_process(bootstrap, layout->members[(layout->index + size - step) % size]))
                 status = receive_descriptor(window, listener, offers);
     }
     return iris_bootstrap_agree(bootstrap, status);
@@ -146,7 +149,7 @@ iris_status iris_window_connect(iris_window *window, iris_bootstrap *bootstrap, 
     offer mine;
     memset(&mine, 0, sizeof mine);
     mine.in_process = own;
-    if (neighbours < window->size - 1) {
+    if (neighbours < window->layout->size - 1) {
         status = own->driver->backend->export_segment(own->driver, &own->segment, &mine.handle);
         if (status == IRIS_OK && own->segment.fd >= 0)
             status = iris_courier_listen(&mine.address, &listener);

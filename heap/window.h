@@ -1,4 +1,4 @@
-/* One segment on each rank, with every rank's mapped by all. */
+/* One segment on each rank, mapped by every rank of its island. */
 #ifndef IRIS_HEAP_WINDOW_H
 #define IRIS_HEAP_WINDOW_H
 
@@ -23,6 +23,7 @@ typedef struct iris_window {
     int rank, size;
     iris_owned_segment *own;
     iris_view *views; /* by rank */
+    const iris_layout *layout;
 } iris_window;
 
 /* Local: creates this rank's segment. */

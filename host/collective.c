@@ -102,8 +102,10 @@ static iris_status check_overlap(const iris_context *ctx, const request *call, c
 /* This depends only on what the signature holds, so ranks that agree get the same plan. */
 static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece)
 {
+    if (ctx->network)
+        return iris_plan_spanning(ctx, kind, piece);
     iris_collectives *plan = &ctx->collectives;
-    iris_collective_args *args = &plan->args;
+    iris_collective_args *args = &plan->spanning.call;
     const uint64_t ranks = (uint64_t)ctx->size;
     const bool on_cpu = iris_is_cpu(ctx->driver);
     args->small = piece <= args->mailbox_bytes - sizeof(iris_envelope);
@@ -130,7 +132,7 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
 static iris_status prepare(iris_context *ctx, const request *call, iris_stream stream,
                            uint32_t *blocks)
 {
-    iris_collective_args *args = &ctx->collectives.args;
+    iris_collective_args *args = &ctx->collectives.spanning.call;
     extents sizes;
     /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other
      * ranks. */
@@ -172,8 +174,9 @@ static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream
     iris_collectives *plan = &ctx->collectives;
     const iris_launch_shape shape = {blocks, ctx->driver->backend->default_threads,
                                      sizeof(iris_collective_shared)};
-    IRIS_TRY(ctx->driver->backend->launch(ctx->driver, &iris_collective_kernel, shape, &plan->args,
-                                          stream));
+    IRIS_TRY(ctx->driver->backend->launch(
+        ctx->driver, ctx->network ? &iris_spanning_kernel : &iris_collective_kernel,
+        ctx->network ? iris_spanning_shape(ctx, blocks) : shape, &plan->spanning, stream));
     atomic_store_explicit(capturing ? &plan->capturing_stream : &plan->open_stream, stream,
                           memory_order_relaxed);
     return IRIS_OK;
@@ -184,7 +187,7 @@ static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream
 iris_status iris_send_refusals(iris_context *ctx, iris_stream stream)
 {
     for (; ctx->collectives.refusals_owed; ctx->collectives.refusals_owed--) {
-        ctx->collectives.args.signature = IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0);
+        ctx->collectives.spanning.call.signature = IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0);
         IRIS_TRY(launch(ctx, divide_work(ctx, IRIS_KIND_REFUSED, 0), stream, false));
     }
     return IRIS_OK;

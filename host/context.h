@@ -3,8 +3,9 @@
 #define IRIS_HOST_CONTEXT_INTERNAL_H
 
 #include "heap/heap.h"
+#include "heap/network/network.h"
 #include "heap/watchdog.h"
-#include "host/kernels/collective.h"
+#include "host/kernels/spanning.h"
 #include "host/registry.h"
 
 #include <iris/device/shared_state.h>
@@ -20,7 +21,9 @@ typedef struct iris_member {
 } iris_member;
 
 typedef struct iris_collectives {
-    iris_collective_args args; /* kept between calls, most of it unchanged */
+    /* Kept between calls, most of it unchanged. With one island, only `call` is used. */
+    iris_spanning_args spanning;
+    char *small_staging;
     uint32_t most_blocks;
     uint64_t staging_bytes, streaming_from;
     /* The stream with collectives that are not known to be complete, or NULL. */
@@ -35,6 +38,8 @@ struct iris_context {
     iris_logger logger;
     iris_driver *driver;
     iris_member *members; /* by rank */
+    iris_layout layout;
+    iris_network *network; /* NULL if there is one island */
     iris_window boards;
     iris_meeting meeting;
     iris_watchdog watchdog;
@@ -66,9 +71,20 @@ iris_status iris_check_peer(const iris_context *ctx, int peer);
 iris_status iris_check_symmetric(const iris_context *ctx, const char *what, const void *pointer,
                                  size_t bytes);
 
-/* iris_write() if `outward`, else iris_read(). */
+/* iris_write() if `outward`, else iris_read(). If the peer is not mapped, `signal` (or NULL) gives
+ * a signal to send along. */
 iris_status iris_move_bytes(iris_context *ctx, const void *remote, const void *local, size_t bytes,
-                            int peer, iris_stream stream, bool outward);
+                            int peer, iris_stream stream, bool outward, const iris_errand_ *signal);
+
+static inline bool iris_is_remote(const iris_context *ctx, int peer)
+{
+    return ctx->network && !iris_layout_maps(&ctx->layout, peer);
+}
+
+/* A transfer between any memory and a rank that is not mapped, and enqueuing or making it. */
+iris_errand_ iris_host_errand(const iris_context *ctx, uint32_t kind, const void *remote,
+                              const void *local, size_t bytes, int peer);
+iris_status iris_run_errand(iris_context *ctx, iris_errand_ errand, iris_stream stream);
 
 iris_status iris_read_fault(iris_context *ctx);
 
@@ -76,9 +92,19 @@ iris_status iris_read_fault(iris_context *ctx);
 static inline iris_status iris_take_fault(iris_context *ctx)
 {
     const uint32_t written = __atomic_load_n(&ctx->watch->faults_written, __ATOMIC_RELAXED);
-    return written == __atomic_load_n(&ctx->watch->faults_read, __ATOMIC_RELAXED)
+    return written == __atomic_load_n(&ctx->watch->faults_read, __ATOMIC_RELAXED) &&
+                   !__atomic_load_n(&ctx->watch->transfer_failed, __ATOMIC_RELAXED)
                ? IRIS_OK
                : iris_read_fault(ctx);
+}
+
+/* After kernels have ended: waits for the puts and signals that they left on their way, and takes
+ * any fault. */
+static inline iris_status iris_conclude_work(iris_context *ctx)
+{
+    if (ctx->network)
+        IRIS_TRY(iris_network_drain(ctx->network));
+    return iris_take_fault(ctx);
 }
 
 bool iris_has_fault_other_than_mismatch(const iris_context *ctx);
@@ -96,7 +122,18 @@ iris_status iris_send_refusals(iris_context *ctx, iris_stream stream);
  * behind a kernel that waits for it; and filling in ctx->collectives. */
 size_t iris_library_bytes(const iris_context *ctx);
 iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_blocks);
-void iris_plan_collectives(iris_context *ctx);
+iris_status iris_plan_collectives(iris_context *ctx);
+
+/* With several islands: the memory that their collectives need, and setting it up at `start`. */
+size_t iris_spanning_bytes(const iris_context *ctx);
+iris_status iris_prepare_spanning(iris_context *ctx, char *start);
+
+/* Plans the call whose signature is set, and returns its blocks. */
+uint32_t iris_plan_spanning(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece);
+iris_launch_shape iris_spanning_shape(const iris_context *ctx, uint32_t blocks);
+
+/* Collective: agrees on `status`, and starts the network. */
+iris_status iris_start_network(iris_context *ctx, iris_bootstrap *bootstrap, iris_status status);
 
 /* For calls that take a stream: checks the context and the stream, and takes any fault. */
 iris_status iris_begin_work(iris_context *ctx, iris_stream stream);

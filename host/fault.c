@@ -10,7 +10,11 @@ static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *
     iris_error_append("was given ");
     switch (fault->kind) {
     case IRIS_FAULT_PEER_:
-        iris_error_append("peer %d, but the ranks are 0 to %d", fault->peer, ctx->size - 1);
+        if (fault->peer >= 0 && fault->peer < ctx->size)
+            iris_error_append("peer %d, which is not mapped; reach it with puts, gets and signals",
+                              fault->peer);
+        else
+            iris_error_append("peer %d, but the ranks are 0 to %d", fault->peer, ctx->size - 1);
         break;
     case IRIS_FAULT_RANGE_:
         iris_error_append("%s at %#" PRIx64 ", outside the heap of %s at %p",
@@ -33,9 +37,9 @@ static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *
 static void name_gone_ranks(const iris_context *ctx)
 {
     for (int rank = 0; rank < ctx->size; rank++) {
-        const int presence = atomic_load(&ctx->meeting.boards[rank]->presence);
+        const int presence = iris_meeting_presence(&ctx->meeting, rank);
         if (presence != IRIS_PRESENT)
-            iris_error_append("; rank %d has %s", rank, presence == IRIS_DIED ? "died" : "left");
+            iris_error_append("; rank %d has %s", rank, iris_presence_text(presence));
     }
 }
 
@@ -48,10 +52,15 @@ static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *faul
         iris_error_append("the signal at %#" PRIx64 " (heap offset %" PRIu64 ")",
                           (uintptr_t)ctx->heap.base + fault->offset, fault->offset);
     else
-        iris_error_append("rank %d in %s, for its flag", fault->peer,
+        iris_error_append("rank %d in %s", fault->peer,
                           in_barrier ? "iris_sync_ranks" : "a collective");
-    iris_error_append(" to be %s %" PRIu64 "; it last saw %" PRIu64,
-                      comparisons[(fault->detail - IRIS_CMP_EQ) % 6], fault->wanted, fault->seen);
+    if (fault->peer >= 0 && ctx->network)
+        iris_error_append(", or for a rank that it waits for in turn");
+    else
+        iris_error_append("%s to be %s %" PRIu64 "; it last saw %" PRIu64,
+                          fault->peer < 0 ? "" : ", for its flag",
+                          comparisons[(fault->detail - IRIS_CMP_EQ) % 6], fault->wanted,
+                          fault->seen);
     if (fault->kind == IRIS_FAULT_ABANDONED_) {
         name_gone_ranks(ctx);
         return IRIS_ERR_PEER;
@@ -131,10 +140,11 @@ static bool has_fault(const iris_watch_ *watch, uint32_t *read)
 bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
 {
     uint32_t read;
-    return has_fault(ctx->watch, &read) && ctx->watch->fault.kind != IRIS_FAULT_MISMATCH_;
+    return __atomic_load_n(&ctx->watch->transfer_failed, __ATOMIC_RELAXED) ||
+           (has_fault(ctx->watch, &read) && ctx->watch->fault.kind != IRIS_FAULT_MISMATCH_);
 }
 
-iris_status iris_read_fault(iris_context *ctx)
+static iris_status read_kernel_fault(iris_context *ctx)
 {
     iris_watch_ *watch = ctx->watch;
     uint32_t read;
@@ -154,4 +164,14 @@ iris_status iris_read_fault(iris_context *ctx)
         return status;
     iris_error_append("; after that, a wait reached its deadline");
     return IRIS_ERR_TIMEOUT;
+}
+
+/* A failed transfer is the cause of whatever a kernel then ran into. */
+iris_status iris_read_fault(iris_context *ctx)
+{
+    const iris_status status = read_kernel_fault(ctx);
+    if (!__atomic_load_n(&ctx->watch->transfer_failed, __ATOMIC_RELAXED))
+        return status;
+    const iris_status cause = iris_network_take_failure(ctx->network);
+    return cause != IRIS_OK ? cause : status;
 }

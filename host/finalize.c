@@ -8,6 +8,8 @@
 
 void iris_context_release(iris_context *ctx, bool peers_let_go)
 {
+    if (ctx->network)
+        iris_network_destroy(ctx->network);
     iris_watchdog_stop(&ctx->watchdog);
     if (!iris_heap_destroy(&ctx->heap, peers_let_go))
         iris_log(
@@ -17,6 +19,8 @@ void iris_context_release(iris_context *ctx, bool peers_let_go)
     if (ctx->watch)
         ctx->driver->backend->release_pinned(ctx->driver, ctx->watch);
     iris_driver_release(ctx->driver);
+    iris_layout_destroy(&ctx->layout);
+    free(ctx->meeting.records);
     free(ctx->meeting.boards);
     free(ctx->members);
     free(ctx);
@@ -26,7 +30,7 @@ static bool await_unmapping(const iris_context *ctx, double timeout)
 {
     iris_wait wait = {.patience = {timeout, true}};
     for (int peer = 0; peer < ctx->size; peer++)
-        while (!ctx->heap.window.views[peer].in_process &&
+        while (ctx->meeting.boards[peer] && !ctx->heap.window.views[peer].in_process &&
                atomic_load(&ctx->meeting.boards[peer]->presence) == IRIS_PRESENT)
             if (!iris_wait_more(&wait))
                 return false;
@@ -35,6 +39,8 @@ static bool await_unmapping(const iris_context *ctx, double timeout)
 
 static void leave(iris_context *ctx, bool announced)
 {
+    if (ctx->network)
+        iris_network_leave(ctx->network, announced ? ctx->settings.timeout : LEAVING_GRACE);
     iris_destroy_streams_and_events(ctx);
     iris_destroy_graphs(ctx);
     iris_window_close_imports(&ctx->heap.window);
@@ -58,6 +64,8 @@ static void leave_everything_in_place(iris_context *ctx)
              "a kernel is still running, so the context's memory stays allocated until the process "
              "ends");
     iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
+    if (ctx->network)
+        iris_network_leave(ctx->network, LEAVING_GRACE);
     call_off_waits(ctx);
     iris_watchdog_stop(&ctx->watchdog);
 }

@@ -90,7 +90,7 @@ static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_strea
     IRIS_TRY(ctx->driver->backend->launch_graph(ctx->driver, graph->handle, stream));
     if (graph->has_collectives)
         atomic_store(&ctx->collectives.open_stream, stream);
-    return stream ? IRIS_OK : iris_take_fault(ctx);
+    return stream ? IRIS_OK : iris_conclude_work(ctx);
 }
 
 iris_status iris_graph_launch(iris_context *ctx, iris_graph *graph, iris_stream stream)

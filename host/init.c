@@ -1,5 +1,6 @@
 /* Start-up. Each step does its local work and then agrees with the other ranks on the outcome, so
  * that all ranks make the same all-gathers whatever fails. */
+#include "heap/bulletin.h"
 #include "host/context.h"
 #include "host/options.h"
 #include "host/placement.h"
@@ -8,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LARGEST_JOB (1 << 20)
 #define KERNEL_SPINS 8192
 
 typedef struct start_up {
@@ -17,23 +17,6 @@ typedef struct start_up {
     iris_topology *topology;
     iris_placement placement;
 } start_up;
-
-static iris_status check_hosts(const iris_bootstrap *bootstrap)
-{
-    const iris_identity *all = bootstrap->identities;
-    for (int rank = 1; rank < bootstrap->size; rank++)
-        if (!iris_same_host(&all[0], &all[rank]))
-            return iris_fail(IRIS_ERR_UNSUPPORTED,
-                             "rank 0 (on %s) and rank %d (on %s) are on different hosts or in "
-                             "different network namespaces; a context spans one host, so split the "
-                             "communicator by host, or give containers --network=host",
-                             all[0].host_name, rank, all[rank].host_name);
-    if (bootstrap->size > IRIS_MAX_MAPPED)
-        return iris_fail(IRIS_ERR_UNSUPPORTED,
-                         "%d ranks are more than the %d that can map each other", bootstrap->size,
-                         IRIS_MAX_MAPPED);
-    return IRIS_OK;
-}
 
 static iris_status survey(start_up *start, iris_application *application)
 {
@@ -63,17 +46,69 @@ static iris_status check_agreement(const iris_application *all, int count)
     return IRIS_OK;
 }
 
-static iris_status choose_place(start_up *start)
+static iris_status explain_need_for_ucx(const start_up *start, const iris_application *all)
+{
+    const iris_identity *identities = start->bootstrap.identities;
+    const int far = iris_leader_of(&start->ctx->layout, 1);
+    const char *version;
+    const iris_status status = iris_network_version(&version);
+    if (status == IRIS_OK)
+        return IRIS_OK;
+    if (all[0].maps_nobody || all[far].maps_nobody)
+        iris_error_prefix("IRIS_TRANSPORT is ucx, but ");
+    else if (iris_same_host(&identities[0], &identities[far]))
+        iris_error_prefix("rank 0 cannot map rank %d, as it maps only %d ranks in a row, and ", far,
+                          IRIS_MAX_MAPPED);
+    else
+        iris_error_prefix("rank 0 (on %s) and rank %d (on %s) are on different hosts or in "
+                          "different network namespaces, and ",
+                          identities[0].host_name, far, identities[far].host_name);
+    return status;
+}
+
+static iris_status form_islands(start_up *start, const iris_application *all)
 {
     iris_context *ctx = start->ctx;
+    bool alone[IRIS_MAX_RANKS];
+    for (int rank = 0; rank < ctx->size; rank++)
+        alone[rank] = all[rank].maps_nobody;
+    IRIS_TRY(
+        iris_layout_create(start->bootstrap.identities, alone, ctx->size, ctx->rank, &ctx->layout));
+    start->bootstrap.layout = &ctx->layout;
+    if (ctx->rank == 0 && ctx->layout.split_rank >= 0)
+        iris_log(&ctx->logger, IRIS_LOG_WARN,
+                 "rank %d reaches some ranks of its own host through the network, because only %d "
+                 "ranks in a row can map each other; give each host consecutive ranks",
+                 ctx->layout.split_rank, IRIS_MAX_MAPPED);
+    return ctx->layout.islands > 1 ? explain_need_for_ucx(start, all) : IRIS_OK;
+}
+
+/* Ranks share a machine's cores and GPUs whether or not they map each other. */
+static void place_on_machine(start_up *start, iris_application *all)
+{
+    iris_context *ctx = start->ctx;
+    const iris_identity *identities = start->bootstrap.identities;
+    int count = 0, own = 0;
+    for (int rank = 0; rank < ctx->size; rank++) {
+        if (rank == ctx->rank)
+            own = count;
+        if (iris_same_machine(&identities[ctx->rank], &identities[rank]))
+            all[count++] = all[rank];
+    }
+    iris_place(all, count, own, &ctx->settings, start->topology, &start->placement);
+    ctx->driver->patience = (iris_patience){ctx->settings.timeout, start->placement.crowded};
+}
+
+static iris_status choose_place(start_up *start)
+{
     iris_application mine, *all;
     IRIS_TRY(iris_bootstrap_gather(&start->bootstrap, survey(start, &mine), &mine, sizeof mine,
                                    (void **)&all));
-    const iris_status status = check_agreement(all, ctx->size);
-    if (status == IRIS_OK) {
-        iris_place(all, ctx->size, ctx->rank, &ctx->settings, start->topology, &start->placement);
-        ctx->driver->patience = (iris_patience){ctx->settings.timeout, start->placement.crowded};
-    }
+    iris_status status = check_agreement(all, start->ctx->size);
+    if (status == IRIS_OK)
+        status = iris_bootstrap_agree(&start->bootstrap, form_islands(start, all));
+    if (status == IRIS_OK)
+        place_on_machine(start, all);
     free(all);
     return status;
 }
@@ -100,7 +135,8 @@ static iris_status check_links(const iris_context *ctx)
     const bool need_atomics = ctx->settings.peer_atomics == IRIS_ATOMICS_REQUIRED;
     const char *own_id = ctx->members[ctx->rank].device.id;
     int hidden = -1;
-    for (int peer = 0; peer < ctx->size; peer++) {
+    for (int index = 0; index < ctx->layout.size; index++) {
+        const int peer = ctx->layout.members[index];
         const char *id = ctx->members[peer].device.id;
         iris_link link;
         IRIS_TRY(ctx->driver->backend->link(ctx->driver, ctx->driver->device, id, &link));
@@ -146,14 +182,15 @@ static void note_ranks_that_share_a_process(start_up *start)
         most = count > most ? count : most;
     }
     ctx->device_is_shared_in_a_process = most > 1;
-    /* Each rank has a stream of its own and one of the library's. */
-    if (ctx->rank == 0 && most > 1 && 2 * most > backend->default_queues &&
+    /* Each rank has a stream of its own and one of the library's, and the network has one. */
+    const int streams = ctx->layout.islands > 1 ? 3 : 2;
+    if (ctx->rank == 0 && most > 1 && streams * most > backend->default_queues &&
         !getenv(backend->queues_variable))
         iris_log(&ctx->logger, IRIS_LOG_WARN,
                  "%d ranks in one process share a GPU and its %d hardware queues, so a waiting "
                  "kernel can hold up the work that it waits for; set %s=%d",
                  most, backend->default_queues, backend->queues_variable,
-                 most < 16 ? 2 * most + 1 : 32);
+                 streams * most < 32 ? streams * most + 1 : 32);
 }
 
 static iris_status create_board(start_up *start)
@@ -161,8 +198,10 @@ static iris_status create_board(start_up *start)
     iris_context *ctx = start->ctx;
     iris_driver *host;
     IRIS_TRY(iris_driver_load(IRIS_BACKEND_CPU, &ctx->logger, &host));
+    /* Only a leader's bulletin is ever touched, and only as far as its digests reach. */
+    const size_t bulletin = ctx->layout.islands > 1 ? iris_bulletin_bytes(ctx->size) : 0;
     const iris_status status =
-        iris_window_create(&ctx->boards, &start->bootstrap, host, sizeof(iris_board));
+        iris_window_create(&ctx->boards, &start->bootstrap, host, sizeof(iris_board) + bulletin);
     iris_driver_release(host);
     IRIS_TRY(status);
     iris_segment *segment = &ctx->boards.own->segment;
@@ -214,8 +253,10 @@ static iris_status begin_meeting(iris_context *ctx)
     for (int rank = 0; rank < ctx->size; rank++)
         boards[rank] = (iris_board *)(void *)ctx->boards.views[rank].base;
     ctx->meeting = (iris_meeting){ctx->rank, ctx->size, boards, .patience = ctx->driver->patience};
+    if (ctx->layout.islands > 1)
+        ctx->meeting.bulletin = (iris_bulletin *)(void *)(boards[ctx->layout.members[0]] + 1);
     complete_device_view(ctx);
-    iris_plan_collectives(ctx);
+    IRIS_TRY(iris_plan_collectives(ctx));
     return iris_watchdog_start(&ctx->watchdog, &ctx->meeting, ctx->watch);
 }
 
@@ -225,20 +266,21 @@ static iris_status run_steps(start_up *start, iris_status status)
     iris_bootstrap *bootstrap = &start->bootstrap;
     iris_member member;
     IRIS_TRY(iris_bootstrap_agree(bootstrap, status));
-    IRIS_TRY(check_hosts(bootstrap));
     IRIS_TRY(choose_place(start));
     IRIS_TRY(iris_bootstrap_gather(bootstrap, open_device(start, &member), &member, sizeof member,
                                    (void **)&ctx->members));
     IRIS_TRY(iris_window_connect(&ctx->boards, bootstrap, create_memory(start)));
     IRIS_TRY(iris_window_connect(&ctx->heap.window, bootstrap, IRIS_OK));
-    IRIS_TRY(iris_bootstrap_agree(bootstrap, begin_meeting(ctx)));
+    IRIS_TRY(ctx->layout.islands > 1 ? iris_start_network(ctx, bootstrap, begin_meeting(ctx))
+                                     : iris_bootstrap_agree(bootstrap, begin_meeting(ctx)));
     iris_log(&ctx->logger, IRIS_LOG_INFO,
              "%s backend on %s (%s, %d processors, NUMA node %d), heap of %s",
              ctx->driver->backend->name, member.device.name, member.device.id,
              member.device.processors, member.numa_node, IRIS_SIZE(ctx->heap.size));
-    for (int peer = 0; peer < ctx->size; peer++)
-        iris_log(&ctx->logger, IRIS_LOG_DEBUG, "the heap of rank %d is at %p", peer,
-                 (void *)iris_heap_base_of(&ctx->heap, peer));
+    for (const int *peer = ctx->layout.members; peer < ctx->layout.members + ctx->layout.size;
+         peer++)
+        iris_log(&ctx->logger, IRIS_LOG_DEBUG, "the heap of rank %d is at %p", *peer,
+                 (void *)iris_heap_base_of(&ctx->heap, *peer));
     return IRIS_OK;
 }
 
@@ -284,12 +326,17 @@ static iris_status start_context(start_up *start, const iris_options *options, i
 iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_gather, void *user,
                       const iris_options *options, iris_context **out)
 {
-    if (rank < 0 || rank >= num_ranks || num_ranks > LARGEST_JOB)
+    if (rank < 0 || rank >= num_ranks)
         return iris_report(NULL, __func__,
                            iris_fail(IRIS_ERR_ARGUMENT,
                                      "there is no rank %d of %d; with MPI, call MPI_Init first and "
                                      "pass an intra-communicator",
                                      rank, num_ranks));
+    if (num_ranks > IRIS_MAX_RANKS)
+        return iris_report(NULL, __func__,
+                           iris_fail(IRIS_ERR_UNSUPPORTED,
+                                     "%d ranks are more than the %d of a context; split the job",
+                                     num_ranks, IRIS_MAX_RANKS));
     if (!all_gather && num_ranks > 1)
         return iris_report(
             NULL, __func__,

@@ -47,7 +47,7 @@ static iris_status launch(iris_context *ctx, const iris_kernel *kernel, iris_gri
         IRIS_TRY(
             ctx->driver->backend->occupancy(ctx->driver, kernel, shape, &shape.blocks, &resident));
     IRIS_TRY(ctx->driver->backend->launch(ctx->driver, kernel, shape, args, stream));
-    return stream ? IRIS_OK : iris_take_fault(ctx);
+    return stream ? IRIS_OK : iris_conclude_work(ctx);
 }
 
 iris_status iris_launch(iris_context *ctx, const iris_kernel *kernel, iris_grid grid,

@@ -1,5 +1,6 @@
 /* Start-up's part in the library's kernels: loading them, and laying out their memory. In front of
- * the heap lie iris_control_, the collectives' state, the mailboxes and, from 2 MiB on, staging. */
+ * the heap lie iris_control_, the collectives' state, the mailboxes and, from 2 MiB on, staging.
+ * With several islands, spanning.c lays out what follows the state. */
 #include "host/context.h"
 
 #define MEBIBYTE ((size_t)1 << 20)
@@ -23,6 +24,8 @@ static tuning tuning_of(const iris_context *ctx)
 
 size_t iris_library_bytes(const iris_context *ctx)
 {
+    if (ctx->layout.islands > 1)
+        return iris_round_up(MAILBOXES_OFFSET + iris_spanning_bytes(ctx), 2 * MEBIBYTE);
     return STAGING_OFFSET + tuning_of(ctx).staging;
 }
 
@@ -33,20 +36,27 @@ iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_bl
                                      sizeof(iris_collective_shared)};
     uint32_t filling, resident;
     IRIS_TRY(driver->backend->occupancy(driver, &iris_signal_kernel, shape, &filling, &resident));
-    IRIS_TRY(
-        driver->backend->occupancy(driver, &iris_collective_kernel, shape, &filling, &resident));
+    if (ctx->layout.islands > 1) {
+        IRIS_TRY(
+            driver->backend->occupancy(driver, &iris_errand_kernel, shape, &filling, &resident));
+        IRIS_TRY(driver->backend->occupancy(driver, &iris_spanning_kernel,
+                                            iris_spanning_shape(ctx, 1), &filling, &resident));
+    } else {
+        IRIS_TRY(driver->backend->occupancy(driver, &iris_collective_kernel, shape, &filling,
+                                            &resident));
+    }
     *collective_blocks = filling < resident ? filling : resident;
     return IRIS_OK;
 }
 
-void iris_plan_collectives(iris_context *ctx)
+iris_status iris_plan_collectives(iris_context *ctx)
 {
     iris_collectives *plan = &ctx->collectives;
     const tuning tuned = tuning_of(ctx);
     char *start = ctx->heap.base - ctx->heap.lead;
     const size_t fitting =
         (STAGING_OFFSET - MAILBOXES_OFFSET) / (2 * (size_t)ctx->size) / 128 * 128;
-    plan->args = (iris_collective_args){
+    plan->spanning.call = (iris_collective_args){
         .dev = ctx->device,
         .state = (iris_collective_state *)(void *)(start + STATE_OFFSET),
         .mailboxes = start + MAILBOXES_OFFSET,
@@ -66,4 +76,5 @@ void iris_plan_collectives(iris_context *ctx)
     plan->streaming_from = UINT64_MAX;
     if (iris_is_cpu(ctx->driver))
         plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) / (2 * (uint64_t)ctx->size);
+    return ctx->layout.islands > 1 ? iris_prepare_spanning(ctx, start + MAILBOXES_OFFSET) : IRIS_OK;
 }

@@ -51,8 +51,7 @@ iris_status iris_check_symmetric(const iris_context *ctx, const char *what, cons
 iris_status iris_check_peer(const iris_context *ctx, int peer)
 {
     IRIS_TRY(iris_check_rank(ctx, "peer", peer));
-    const int presence =
-        atomic_load_explicit(&ctx->meeting.boards[peer]->presence, memory_order_relaxed);
+    const int presence = iris_meeting_presence(&ctx->meeting, peer);
     return presence == IRIS_PRESENT ? IRIS_OK : iris_fail_gone(peer, presence);
 }
 
@@ -71,10 +70,22 @@ static iris_status locate(iris_context *ctx, const void *remote, size_t bytes, i
 }
 
 iris_status iris_move_bytes(iris_context *ctx, const void *remote, const void *local, size_t bytes,
-                            int peer, iris_stream stream, bool outward)
+                            int peer, iris_stream stream, bool outward, const iris_errand_ *signal)
 {
     char *there;
     IRIS_TRY(locate(ctx, remote, bytes, peer, stream, &there));
+    if (iris_is_remote(ctx, peer) && (there || signal)) {
+        iris_errand_ errand = iris_host_errand(ctx, outward ? IRIS_ERRAND_PUT_ : IRIS_ERRAND_GET_,
+                                               remote, local, bytes, peer);
+        if (there)
+            IRIS_NEED(local);
+        if (signal) {
+            errand.signal = signal->signal;
+            errand.value = signal->value;
+            errand.signal_op = signal->signal_op;
+        }
+        return iris_run_errand(ctx, errand, stream);
+    }
     if (!there || there == local)
         return IRIS_OK;
     IRIS_NEED(local);
@@ -89,14 +100,14 @@ iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_
                        iris_stream stream)
 {
     return iris_report(ctx, __func__,
-                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, true));
+                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, true, NULL));
 }
 
 iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes, int peer,
                       iris_stream stream)
 {
     return iris_report(ctx, __func__,
-                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, false));
+                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, false, NULL));
 }
 
 static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
@@ -104,6 +115,11 @@ static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes,
 {
     char *there;
     IRIS_TRY(locate(ctx, remote, bytes, peer, stream, &there));
+    if (there && iris_is_remote(ctx, peer)) {
+        iris_errand_ errand = iris_host_errand(ctx, IRIS_ERRAND_FILL_, remote, remote, bytes, peer);
+        errand.value = (unsigned char)byte;
+        return iris_run_errand(ctx, errand, stream);
+    }
     return there ? ctx->driver->backend->fill(ctx->driver, there, byte, bytes, stream) : IRIS_OK;
 }
 

@@ -4,6 +4,8 @@ library_sources += files(
   'signal.c', 'status.c', 'stream.c',
 )
 library_sources += custom_target(input: 'kernels/kernels.c', kwargs: embed_kernels)
+library_sources += files('remote.c', 'spanning.c')
+library_sources += custom_target(input: 'kernels/spanning.c', kwargs: embed_kernels)
 subdir('agent')
 library_sources += custom_target(input: 'kernels/gather.c', kwargs: embed_kernels)
 library_dependencies = [threads, dl, ucx_headers, sodium_headers, hwloc]

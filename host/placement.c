@@ -1,6 +1,6 @@
 #include "host/placement.h"
 
-#include "lib/system.h"
+#include "heap/layout.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -18,6 +18,7 @@ iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
     memset(out, 0, sizeof *out);
     snprintf(out->backend, sizeof out->backend, "%s", driver->backend->name);
     out->heap_size = settings->heap_size;
+    out->maps_nobody = settings->transport == IRIS_TRANSPORT_UCX;
     out->device_count = driver->device_count;
     out->wanted_device = driver->preferred_device;
     out->may_have_chosen_0 = driver->backend->starts_on_device_0;
@@ -90,7 +91,7 @@ void iris_place(const iris_application *applications, int count, int rank,
                 const iris_settings *settings, const iris_topology *topology, iris_placement *out)
 {
     const iris_application *own = &applications[rank];
-    int chosen[IRIS_MAX_MAPPED] = {0};
+    int chosen[IRIS_MAX_RANKS] = {0};
     choose_devices(applications, count, chosen);
     out->device = chosen[rank];
     out->device_sharers = users_of(own->device_ids[out->device], applications, chosen, count);

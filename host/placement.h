@@ -9,6 +9,7 @@
 typedef struct iris_application {
     char backend[8];
     uint64_t heap_size;
+    bool maps_nobody;
     cpu_set_t binding;
     int wanted_device; /* or -1 */
     bool may_have_chosen_0;
@@ -20,8 +21,8 @@ typedef struct iris_application {
 iris_status iris_apply(const iris_driver *driver, const iris_settings *settings,
                        const iris_topology *topology, iris_application *out);
 
-/* Plans for `rank` among the `count` ranks of one host. Wishes come first. Each other rank gets the
- * least used GPU, and of those the nearest. GPUs are compared by id, since ordinals differ with
+/* Plans for `rank` among the `count` ranks of one machine. Wishes come first. Each other rank gets
+ * the least used GPU, and of those the nearest. GPUs are compared by id, since ordinals differ with
  * CUDA_VISIBLE_DEVICES. */
 void iris_place(const iris_application *applications, int count, int rank,
                 const iris_settings *settings, const iris_topology *topology, iris_placement *out);

@@ -54,7 +54,7 @@ iris_status iris_gather_to_drain(iris_context *ctx, enum iris_topic topic)
                                               : IRIS_OK;
 }
 
-iris_status iris_drain(iris_context *ctx)
+static iris_status drain_device(iris_context *ctx)
 {
     if (!ctx->driver->backend->sync_device && atomic_load(&ctx->driver->unsettled_streams) == 0 &&
         !atomic_load(&ctx->collectives.open_stream)) {
@@ -67,6 +67,12 @@ iris_status iris_drain(iris_context *ctx)
         atomic_store(&ctx->collectives.open_stream, NULL);
     }
     return IRIS_OK;
+}
+
+iris_status iris_drain(iris_context *ctx)
+{
+    IRIS_TRY(drain_device(ctx));
+    return ctx->network ? iris_network_drain(ctx->network) : IRIS_OK;
 }
 
 iris_status iris_complete_work(iris_context *ctx)
@@ -139,7 +145,7 @@ static iris_status stream_sync(iris_context *ctx, iris_stream stream)
     IRIS_NEED(ctx);
     IRIS_TRY(iris_check_stream(ctx, stream));
     IRIS_TRY(sync_one(ctx, stream));
-    return iris_take_fault(ctx);
+    return iris_conclude_work(ctx);
 }
 
 iris_status iris_stream_sync(iris_context *ctx, iris_stream stream)

@@ -111,6 +111,9 @@ typedef struct iris_backend {
     iris_status (*open)(iris_driver *driver, const iris_placement *placement);
     void (*unload)(iris_driver *driver);
 
+    /* Optional. Calls `work` with the device current, for another library's sake. */
+    iris_status (*with_device)(iris_driver *driver, iris_status (*work)(void *), void *argument);
+
     iris_status (*free_memory)(iris_driver *driver, uint64_t *bytes);
     iris_status (*allocate)(iris_driver *driver, size_t bytes, iris_segment *out);
     void (*release)(iris_driver *driver, iris_segment *segment);

@@ -63,10 +63,14 @@ iris_status iris_identify(iris_identity *out)
     return IRIS_OK;
 }
 
+bool iris_same_machine(const iris_identity *a, const iris_identity *b)
+{
+    return memcmp(a->boot_id, b->boot_id, sizeof a->boot_id) == 0;
+}
+
 bool iris_same_host(const iris_identity *a, const iris_identity *b)
 {
-    return memcmp(a->boot_id, b->boot_id, sizeof a->boot_id) == 0 &&
-           a->network_namespace == b->network_namespace;
+    return iris_same_machine(a, b) && a->network_namespace == b->network_namespace;
 }
 
 bool iris_same_process(const iris_identity *a, const iris_identity *b)

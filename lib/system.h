@@ -15,6 +15,9 @@ typedef struct iris_identity {
 
 iris_status iris_identify(iris_identity *out);
 
+/* Such ranks share cores, memory and GPUs, though perhaps from different containers. */
+bool iris_same_machine(const iris_identity *a, const iris_identity *b);
+
 /* Ranks on one host can reach each other's abstract sockets, so a network namespace is a host. */
 bool iris_same_host(const iris_identity *a, const iris_identity *b);
 bool iris_same_process(const iris_identity *a, const iris_identity *b);

@@ -2,19 +2,27 @@ subdir('standin')
 
 scenario_sources = files(
   'scenarios/collectives.c', 'scenarios/collective_errors.c',
-  'scenarios/failure.c', 'scenarios/heap.c', 'scenarios/lifecycle.c', 'scenarios/main.c',
+  'scenarios/failure.c', 'scenarios/heap.c', 'scenarios/lifecycle.c', 'scenarios/outage.c',
   'scenarios/standin.c', 'scenarios/support.c', 'scenarios/transfer.c',
 )
-foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'signals']
+foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'remote', 'signals']
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
 scenario_sources += files('scenarios/interrupt.c')
+scenario_dep = declare_dependency(
+  link_with: static_library('scenarios', scenario_sources, dependencies: iris_dep),
+  dependencies: [iris_dep, threads, dl],
+)
 test_programs = [
-  executable('scenarios', scenario_sources, dependencies: [iris_dep, threads, dl]),
+  executable('scenarios', 'scenarios/main.c', dependencies: scenario_dep),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),
   executable('sharing-cases', 'agents/vendor.c', 'sharing/main.c', 'sharing/memory.c',
              'sharing/misuse.c', 'sharing/mover.c', dependencies: internals_dep),
 ]
+if mpi.found()
+  test_programs += executable('scenarios-on-hosts', 'scenarios/hosts.c',
+                              dependencies: [scenario_dep, mpi])
+endif
 
 agent_sources = files('scenarios/support.c')
 foreach name : ['arguments', 'buffer', 'completion', 'dealings', 'departures', 'descriptors',
@@ -36,7 +44,7 @@ suite = executable('suite',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
   'unit/sharing.c',
   'unit/agents.c',
-  ucx.found() ? files('unit/network.c') : [],
+  ucx.found() ? files('unit/across_hosts.c', 'unit/network.c') : [],
   c_args: [
     '-DBUILD_FOLDER="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_FOLDER="@0@"'.format(meson.project_source_root()),

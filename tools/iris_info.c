@@ -1,5 +1,6 @@
 /* Prints what Iris finds on this machine, and the likely cure for each problem. */
 #include "lib/backend.h"
+#include "lib/network/network.h"
 #include "lib/system.h"
 #include "lib/topology.h"
 
@@ -22,6 +23,8 @@ typedef struct survey {
     finding backends[IRIS_BACKEND_CPU];
     const char *chosen; /* NULL: start-up would fail */
     char problem[IRIS_ERROR_BYTES];
+    const char *ucx_version; /* NULL: other hosts cannot be reached */
+    char ucx_problem[IRIS_ERROR_BYTES];
 } survey;
 
 static iris_status examine(finding *found)
@@ -49,6 +52,10 @@ static void take_survey(survey *all)
     iris_settings_warn_unknown(&logger);
     if (iris_settings_read(NULL, &settings) != IRIS_OK)
         snprintf(all->problem, sizeof all->problem, "%s", iris_error_text());
+    if (iris_network_version(&all->ucx_version) != IRIS_OK)
+        snprintf(all->ucx_problem, sizeof all->ucx_problem, "%s", iris_error_text());
+    if (settings.transport == IRIS_TRANSPORT_UCX && !all->problem[0])
+        memcpy(all->problem, all->ucx_problem, sizeof all->problem);
 
     for (enum iris_backend_choice choice = IRIS_BACKEND_CUDA; choice <= IRIS_BACKEND_CPU;
          choice++) {
@@ -133,6 +140,10 @@ static void print_text(const survey *all)
         printf("Programs cannot start: %s\n", all->problem);
     for (int i = 0; i < IRIS_BACKEND_CPU; i++)
         print_backend(&all->backends[i]);
+    if (all->ucx_version)
+        printf("\nother hosts: through UCX %s\n", all->ucx_version);
+    else
+        printf("\nother hosts: out of reach\n  %s\n", all->ucx_problem);
     puts("\nsettings (*: from the environment)");
     for (const iris_setting *each = iris_setting_table;
          each < iris_setting_table + IRIS_SETTING_COUNT; each++) {
@@ -196,7 +207,9 @@ static void print_json(const survey *all)
         print_json_devices(found);
         putchar('}');
     }
-    printf("\n  },\n  \"settings\": {");
+    print_string("\n  },\n  \"ucx\": {\"version\": ", all->ucx_version);
+    print_string(", \"problem\": ", all->ucx_problem);
+    printf("},\n  \"settings\": {");
     for (int id = 0; id < IRIS_SETTING_COUNT; id++) {
         const char *value = iris_setting_from_environment(&iris_setting_table[id]);
         print_string(id ? ",\n    " : "\n    ", iris_setting_table[id].variable);

@@ -94,13 +94,24 @@ static bool can_compare_with_mpi(const iris_context *ctx, const job *work, bench
     return true;
 }
 
+static bool suits_ranks(const iris_context *ctx, const bench_spec *spec, bench_message *why)
+{
+    if (iris_num_ranks(ctx) > IRIS_MAX_MAPPED)
+        return bench_refuse(why, "%d ranks are more than the %d that it can report on",
+                            iris_num_ranks(ctx), IRIS_MAX_MAPPED);
+    return spec->remote_method || spec->collectives || bench_maps_all(ctx) ||
+           bench_refuse(why, "some ranks are not mapped, so loads, stores and atomics do not reach "
+                             "them; run on one host, or use store_bench or latency_bench");
+}
+
 /* `scout` has a tiny heap, and tells how much memory there is for the real one. */
 static iris_status run_rank(iris_context *scout, const job *work, int *exit_code)
 {
     const int rank = iris_rank(scout);
     bench_flags flags = work->flags;
     bench_message why;
-    if ((flags.baseline && work->spec->collectives && !can_compare_with_mpi(scout, work, &why)) ||
+    if (!suits_ranks(scout, work->spec, &why) ||
+        (flags.baseline && work->spec->collectives && !can_compare_with_mpi(scout, work, &why)) ||
         !bench_fit_sizes(scout, work->spec, &flags, &why)) {
         *exit_code = complain(work, rank, why.text, EXIT_BAD_FLAGS);
         return IRIS_OK;

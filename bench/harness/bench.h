@@ -38,6 +38,7 @@ typedef struct bench_cell {
     const bench_datatype *datatype;
     int source, destination; /* the destination may be BENCH_EVERY_RANK */
     bench_pattern pattern;   /* differs from cell to cell */
+    bool remote;             /* the source does not map the destination */
     uint64_t runs;           /* how often the method has run in this cell */
 } bench_cell;
 
@@ -70,8 +71,12 @@ typedef struct bench_spec {
     const bench_method *baseline; /* optional: runs on the same data, with --baseline */
 
     /* The rest is optional. */
-    const char *datatypes; /* the default first, such as "fp32 int32" */
-    uint64_t buffer_size;  /* the default */
+    /* For pairs that are not mapped, whose cells are then marked. It may be `method` itself.
+     * Without it, every rank must map every other. */
+    const bench_method *remote_method;
+    const char *remote_note; /* what the mark means */
+    const char *datatypes;   /* the default first, such as "fp32 int32" */
+    uint64_t buffer_size;    /* the default */
     bool needs_atomics;
     bool gpu_baseline_copies; /* and so needs a second buffer */
     /* Fills in a table of sizes, in place of the matrix of pairs. */
@@ -83,6 +88,9 @@ typedef struct bench_spec {
 
 /* Returns 0, or 1 if the run or its validation failed, or 2 for bad flags. */
 int bench_main(int argc, char **argv, const bench_spec *spec);
+
+/* Whether every rank maps every other. */
+bool bench_maps_all(const iris_context *ctx);
 
 /* A check: the destination's buffer holds the cell's pattern, to the byte, and nothing follows. */
 iris_status bench_check_pattern(const bench_cell *cell, bench_verdict *verdict);

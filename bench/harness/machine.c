@@ -13,6 +13,14 @@ static iris_rank_info info_of(const iris_context *ctx, int rank)
     return info;
 }
 
+bool bench_maps_all(const iris_context *ctx)
+{
+    bool all = true;
+    for (int rank = 0; rank < iris_num_ranks(ctx); rank++)
+        all &= info_of(ctx, rank).mapped != 0;
+    return all;
+}
+
 static bool share_device(const iris_context *ctx, int a, int b)
 {
     const iris_rank_info first = info_of(ctx, a), second = info_of(ctx, b);

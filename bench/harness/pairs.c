@@ -2,7 +2,10 @@
 #include "harness/check.h"
 #include "harness/trial.h"
 
+#include <iris/device.h>
+
 #include <stdio.h>
+#include <string.h>
 
 static void show_step(const bench_trial *run, const char *step)
 {
@@ -95,12 +98,15 @@ static iris_status measure_cell(bench_trial *run)
 {
     bench_cell *cell = &run->cell;
     const int from = cell->source, to = cell->destination;
-    const bool compared = run->flags->baseline && run->spec->baseline;
-    const bench_method *const methods[] = {run->spec->baseline, &run->spec->method};
+    cell->remote = run->results->measured.remote[from][to];
+    /* The baselines are bare accesses, which need a mapping. */
+    const bool compared = run->flags->baseline && run->spec->baseline && !cell->remote;
+    const bench_method *method = cell->remote ? run->spec->remote_method : &run->spec->method;
+    const bench_method *const methods[] = {run->spec->baseline, method};
     cell->pattern.seed = bench_seed(from * cell->dev.num_ranks + to);
 
     show_step(run, "measuring");
-    BENCH_TRY(clear_and_prepare(run, &run->spec->method));
+    BENCH_TRY(clear_and_prepare(run, method));
     BENCH_TRY(time_methods(run, methods + !compared, 1 + (size_t)compared));
     bench_results *results = run->results;
     results->measured.cells[from][to] =
@@ -113,8 +119,26 @@ static iris_status measure_cell(bench_trial *run)
     if (!run->flags->validate)
         return IRIS_OK;
     show_step(run, "validating");
-    BENCH_TRY(validate(run, &run->spec->method));
+    BENCH_TRY(validate(run, method));
     return compared ? validate_baseline(run) : IRIS_OK;
+}
+
+static iris_status mark_remote_pairs(const bench_trial *run)
+{
+    bench_results *results = run->results;
+    const int ranks = run->cell.dev.num_ranks;
+    bool own[IRIS_MAX_MAPPED] = {0};
+    for (int peer = 0; peer < ranks; peer++)
+        own[peer] = !iris_is_mapped(run->cell.dev, peer);
+    if (bench_maps_all(run->cell.ctx))
+        return IRIS_OK;
+    BENCH_TRY(iris_host_all_gather(run->cell.ctx, results->measured.remote, own, sizeof own));
+    memcpy(results->baseline.remote, results->measured.remote, sizeof results->baseline.remote);
+    memcpy(results->ratio.remote, results->measured.remote, sizeof results->ratio.remote);
+    results->measured.remote_note = run->spec->remote_note;
+    results->baseline.remote_note = results->ratio.remote_note =
+        "Not mapped, so it has no baseline.";
+    return IRIS_OK;
 }
 
 iris_status bench_measure_pairs(bench_trial *run)
@@ -126,6 +150,7 @@ iris_status bench_measure_pairs(bench_trial *run)
     results->measured.key = run->spec->method.hops ? "latency_ns" : "bandwidth_gbps";
     results->baseline.label = run->spec->baseline ? run->spec->baseline->label : NULL;
     results->ratio.label = "Ratio to the baseline";
+    BENCH_TRY(mark_remote_pairs(run));
     for (cell->source = 0; cell->source < cell->dev.num_ranks; cell->source++)
         for (cell->destination = 0; cell->destination < cell->dev.num_ranks; cell->destination++)
             BENCH_TRY(measure_cell(run));

@@ -18,9 +18,11 @@ void bench_print_matrix(const bench_matrix *matrix)
     for (int from = 0; from < matrix->ranks; from++) {
         printf("\nGPU %02d  ->", from);
         for (int to = 0; to < matrix->ranks; to++)
-            printf("%10.2f", matrix->cells[from][to]);
+            printf(matrix->remote[from][to] ? "%9.2f*" : "%10.2f", matrix->cells[from][to]);
     }
     putchar('\n');
+    if (matrix->remote_note)
+        printf("* %s\n", matrix->remote_note);
 }
 
 static void write_json(FILE *file, const bench_matrix *matrix)
@@ -34,19 +36,23 @@ static void write_json(FILE *file, const bench_matrix *matrix)
                     "    \"destination_gpu\": \"GPU_%02d\",\n"
                     "    \"source_rank\": %d,\n"
                     "    \"destination_rank\": %d,\n"
-                    "    \"%s\": %.9f\n  }",
-                    from || to ? "," : "", from, to, from, to, matrix->key,
-                    matrix->cells[from][to]);
+                    "    \"%s\": %.9f%s\n  }",
+                    from || to ? "," : "", from, to, from, to, matrix->key, matrix->cells[from][to],
+                    matrix->remote[from][to] ? ",\n    \"mapped\": false" : "");
     fputs("\n]\n", file);
 }
 
 static void write_csv(FILE *file, const bench_matrix *matrix)
 {
-    fprintf(file, "source_gpu,destination_gpu,source_rank,destination_rank,%s\n", matrix->key);
+    fprintf(file, "source_gpu,destination_gpu,source_rank,destination_rank,%s%s\n", matrix->key,
+            matrix->remote_note ? ",mapped" : "");
     for (int from = 0; from < matrix->ranks; from++)
         for (int to = 0; to < matrix->ranks; to++)
-            fprintf(file, "GPU_%02d,GPU_%02d,%d,%d,%.9f\n", from, to, from, to,
-                    matrix->cells[from][to]);
+            fprintf(file, "GPU_%02d,GPU_%02d,%d,%d,%.9f%s\n", from, to, from, to,
+                    matrix->cells[from][to],
+                    !matrix->remote_note       ? ""
+                    : matrix->remote[from][to] ? ",false"
+                                               : ",true");
 }
 
 static void write_svg_text(FILE *file, int x, int y, const char *attributes, const char *text)
@@ -86,6 +92,10 @@ static void write_svg(FILE *file, const bench_matrix *matrix)
             width, TOP + ranks * HEIGHT + MARGIN);
     write_svg_text(file, MARGIN, 28, "font-size=\"15\" font-weight=\"bold\"", matrix->label);
     write_svg_text(file, MARGIN, 48, "fill=\"#555\"", matrix->caption);
+    if (matrix->remote_note) {
+        write_svg_text(file, MARGIN, 64, "fill=\"#555\"", "*");
+        write_svg_text(file, MARGIN + 10, 64, "fill=\"#555\"", matrix->remote_note);
+    }
     write_svg_text(file, MARGIN, TOP - 10, "fill=\"#555\"", "SRC \\ DST");
     for (int from = 0; from < ranks; from++) {
         char text[32];
@@ -102,7 +112,8 @@ static void write_svg(FILE *file, const bench_matrix *matrix)
                     "stroke=\"white\"/>\n",
                     x, y, WIDTH, HEIGHT, (int)(244 - 224 * share), (int)(248 - 178 * share),
                     (int)(255 - 115 * share));
-            snprintf(text, sizeof text, "%.2f", matrix->cells[from][to]);
+            snprintf(text, sizeof text, "%.2f%s", matrix->cells[from][to],
+                     matrix->remote[from][to] ? "*" : "");
             write_svg_text(file, x + WIDTH / 2, y + HEIGHT / 2 + 4,
                            share > 0.55 ? "text-anchor=\"middle\" fill=\"white\""
                                         : "text-anchor=\"middle\"",

@@ -11,6 +11,8 @@ typedef struct bench_matrix {
     char caption[200];
     int ranks;
     double cells[IRIS_MAX_MAPPED][IRIS_MAX_MAPPED]; /* by source, then destination */
+    bool remote[IRIS_MAX_MAPPED][IRIS_MAX_MAPPED];
+    const char *remote_note; /* NULL if no cell is remote */
 } bench_matrix;
 
 void bench_print_matrix(const bench_matrix *matrix);

@@ -22,16 +22,6 @@ typedef struct reduction {
 #define UNROLL_INPUTS _Pragma("unroll 4") /* so that their loads are in flight together */
 #endif
 
-/* For AMD, clang works out the addresses of every variant ahead of the loop over chunks, and runs
- * out of registers. It cannot do that with a value that has passed through here. */
-IRIS_FUNCTION uint32_t afresh(uint32_t value)
-{
-#if IRIS_TARGET_HIP
-    asm volatile("" : "+v"(value));
-#endif
-    return value;
-}
-
 #define LOAD_VECTOR(T, name, at)                                              \
     const iris_vec16 name##_vector = *(const iris_vec16 *)(const void *)(at); \
     T name[16 / sizeof(T)];                                                   \
@@ -66,7 +56,7 @@ IRIS_FUNCTION size_t bytes_in_vectors(reduction *work)
     IRIS_FUNCTION void name(const reduction *work, size_t body)                               \
     {                                                                                         \
         RETURN_IF_ALONE(name)                                                                 \
-        const size_t lane = afresh(work->lane), lanes = afresh(work->lanes);                  \
+        const size_t lane = iris_afresh_(work->lane), lanes = iris_afresh_(work->lanes);      \
         for (size_t at = 16 * lane; at < body; at += 16 * lanes) {                            \
             A totals[16 / sizeof(T)];                                                         \
             iris_vec16 result;                                                                \

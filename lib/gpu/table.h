@@ -105,6 +105,11 @@ static void unload(iris_driver *driver)
     free(gpu);
 }
 
+static iris_status with_device(iris_driver *driver, iris_status (*work)(void *), void *argument)
+{
+    GPU_RETURN_ON_DEVICE(gpu_of(driver), work(argument));
+}
+
 const iris_backend GPU_TABLE = {
     .name = GPU_BACKEND,
     .default_threads = 256,
@@ -115,6 +120,7 @@ const iris_backend GPU_TABLE = {
     .link = link_devices,
     .open = open_device,
     .unload = unload,
+    .with_device = with_device,
     .free_memory = free_memory,
     .allocate = allocate,
     .release = release,

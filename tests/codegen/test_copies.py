@@ -38,14 +38,21 @@ THROUGH_AN_ARRAY = add(
     "T held[512]; iris_get(dev, held, p, v, peer, IRIS_THREAD); out[i] = held[w]"
 )
 
+mapped = Batch(all_mapped=True)
+
+
+def add_mapped(statement, form="plain"):
+    return mapped.add(statement, "uint64_t", form)
+
+
 PUT_SIGNAL = "iris_put_signal(dev, p, out, v, p + w, 1, IRIS_SIGNAL_SET, peer, {})"
-BY_A_BLOCK = {form: add(PUT_SIGNAL.format("IRIS_BLOCK"), form) for form in FORMS}
+BY_A_BLOCK = {form: add_mapped(PUT_SIGNAL.format("IRIS_BLOCK"), form) for form in FORMS}
 WEAK_PUT_SIGNALS = [
-    add(PUT_SIGNAL.format("IRIS_WARP")),
-    add("""iris_sync(IRIS_BLOCK);
+    add_mapped(PUT_SIGNAL.format("IRIS_WARP")),
+    add_mapped("""iris_sync(IRIS_BLOCK);
            iris_copy_lanes_((char *)p, (const char *)out, v, i, iris_block_size());
            if (i == 0) iris_signal(dev, p + w, 1, IRIS_SIGNAL_SET, peer)"""),
-    add("""iris_put(dev, p, out, v, peer, IRIS_BLOCK);
+    add_mapped("""iris_put(dev, p, out, v, peer, IRIS_BLOCK);
            if (i == 0)
                iris_atomic_store_explicit(dev, p + w, 1, peer, IRIS_RELEASE, IRIS_SCOPE_DEVICE)"""),
 ]
@@ -84,17 +91,17 @@ def meets_then_releases(found, target):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_block_meets_before_it_signals(target, form):
-    code = batch.code(target, BY_A_BLOCK[form])
+    code = mapped.code(target, BY_A_BLOCK[form])
     meets_then_releases(after_the_data(code), target)
     checks.lean(code)
 
 
 def test_an_early_or_weak_signal_is_caught(target):
     for weak in WEAK_PUT_SIGNALS:
-        checks.fails(meets_then_releases, after_the_data(batch.code(target, weak)), target)
+        checks.fails(meets_then_releases, after_the_data(mapped.code(target, weak)), target)
 
 
 @only(GFX90A, GFX942)
 def test_a_barrier_that_does_not_wait_is_caught(target):
-    found = after_the_data(batch.code(target, BY_A_BLOCK["plain"]))
+    found = after_the_data(mapped.code(target, BY_A_BLOCK["plain"]))
     checks.fails(meets_then_releases, found[found.index(BARRIER) :], target)

@@ -18,7 +18,7 @@ ACQUIRE = Atomic("load", "uint64_t", "acquire", "system")
 POLL = replace(ACQUIRE, order="relaxed")
 CLOCK_OFFSET = 264
 
-batch = Batch(f"""
+PROLOGUE = f"""
 static_assert(offsetof(iris_watch_, clock) == {CLOCK_OFFSET}, "CLOCK_OFFSET is out of date");
 IRIS_FUNCTION void device_fence()
 {{
@@ -28,7 +28,8 @@ IRIS_FUNCTION void device_fence()
     __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent");
 #endif
 }}
-""")
+"""
+batch = Batch(PROLOGUE, all_mapped=True)
 
 
 def add(statement, form="plain"):

@@ -192,12 +192,12 @@ static element input_for(const reduction *job, size_t i, int rank)
 #define COMBINED(a, b, sum) \
     (job->op == IRIS_SUM ? (sum) : (job->op == IRIS_MIN) == ((b) < (a)) ? (b) : (a))
 
-static element result_for(const reduction *job, size_t i, int ranks)
+static element reduced(const reduction *job, const element *inputs, int count)
 {
-    element total = input_for(job, i, 0);
+    element total = inputs[0];
     float wide = widened(job->dtype, total);
-    for (int rank = 1; rank < ranks; rank++) {
-        const element next = input_for(job, i, rank);
+    for (int i = 1; i < count; i++) {
+        const element next = inputs[i];
         if (job->dtype == IRIS_INT32)
             total.i32 = COMBINED(total.i32, next.i32, (int32_t)((int64_t)total.i32 + next.i32));
         else if (job->dtype == IRIS_INT64)
@@ -210,6 +210,22 @@ static element result_for(const reduction *job, size_t i, int ranks)
     }
     return job->dtype >= IRIS_FLOAT16 && job->dtype <= IRIS_FLOAT32 ? narrowed(job->dtype, wide)
                                                                     : total;
+}
+
+/* Each host's ranks in order, and then the hosts in order. */
+static element result_for(const reduction *job, size_t i, const int *leaders, int ranks)
+{
+    element of_hosts[8] = {{0}}, of_members[8];
+    int hosts = 0;
+    for (int leader = 0; leader < ranks; leader++) {
+        int members = 0;
+        for (int rank = leader; rank < ranks && leaders[leader] == leader; rank++)
+            if (leaders[rank] == leader)
+                of_members[members++] = input_for(job, i, rank);
+        if (members)
+            of_hosts[hosts++] = members > 1 ? reduced(job, of_members, members) : of_members[0];
+    }
+    return hosts > 1 ? reduced(job, of_hosts, hosts) : of_hosts[0];
 }
 
 static void upload_inputs(const world *w, const reduction *job, place src)
@@ -229,9 +245,12 @@ static void expect_results(const world *w, const reduction *job, place dst)
     const size_t size = size_of(job->dtype),
                  first = job->scatter ? job->count * (size_t)w->rank : 0;
     char *expected = malloc(job->count * size + 8);
+    int leaders[8];
     CHECK(expected);
+    for (int rank = 0; rank < w->size; rank++)
+        leaders[rank] = leader_of(w, rank);
     for (size_t i = 0; i < job->count; i++)
-        memcpy(expected + i * size, (element[]){result_for(job, first + i, w->size)}, 8);
+        memcpy(expected + i * size, (element[]){result_for(job, first + i, leaders, w->size)}, 8);
     expect_bytes(dst, expected, job->count * size);
     free(expected);
 }
@@ -294,7 +313,7 @@ void all_reduce_stays_exact_under_random_delays(world *w)
 {
     const buffers all = new_buffers(w);
     uint64_t shared_seed = 1, own_seed = 100 + (uint64_t)w->rank;
-    const int rounds = (own_info(w).gpu < 0 ? 4000 : 300) / w->size;
+    const int rounds = (own_info(w).gpu < 0 && maps_all(w) ? 4000 : 300) / w->size;
     for (int round = 0; round < rounds; round++) {
         const size_t most = next_random(&shared_seed) % 8 ? 600 : 20000;
         const reduction job = {IRIS_FLOAT32, IRIS_SUM, next_random(&shared_seed) % most, false,

@@ -75,7 +75,7 @@ void every_length_and_misalignment_is_copied_exactly(world *w)
     write_data(w, source, CELL, w->rank, 0);
     OK(iris_barrier(w->ctx));
     for (size_t team = 0; team < COUNT_OF(teams); team++) {
-        for (size_t skew = 0; skew < 16; skew++) {
+        for (size_t skew = 0; skew < 16; skew += maps_all(w) ? 1 : 14) {
             const copy_args args = {w->dev,          target,
                                     source + skew,   .group = teams[team].group,
                                     .peer = w->next, .getting = (skew + team) % 3 == 1};

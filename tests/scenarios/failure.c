@@ -69,8 +69,9 @@ static int leave_or_witness(iris_context *ctx, void *argument)
     char *block = allocate(&w, 8);
     const double end = now() + 20;
     if (w.rank == 1) {
-        /* A child that inherits every descriptor must not hide the death. */
-        if (plan->dies && fork() == 0) {
+        /* A child that inherits every descriptor must not hide the death. It does keep sockets
+         * open, so across the network only the deadline helps. */
+        if (plan->dies && maps_all(&w) && fork() == 0) {
             close(STDOUT_FILENO);
             close(STDERR_FILENO);
             while (__atomic_load_n(&plan->witnesses, __ATOMIC_RELAXED) < w.size - 1 && now() < end)

@@ -63,9 +63,9 @@ void restarting_leaks_nothing(world *w)
     for (int round = 0; round < 30; round++)
         live_once(w, round);
     check_stock(w, before);
-    /* Below one context a round; AddressSanitizer's run finds smaller leaks. Vendors' runtimes keep
-     * caches of their own. */
-    CHECK(own_info(w).gpu >= 0 || malloc_in_use() < memory_before + 96 * KIB);
+    /* Below one context a round; AddressSanitizer's run finds smaller leaks. Vendors' runtimes and
+     * UCX keep caches of their own. */
+    CHECK(own_info(w).gpu >= 0 || !maps_all(w) || malloc_in_use() < memory_before + 96 * KIB);
 }
 
 typedef struct team {

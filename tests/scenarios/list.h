@@ -18,19 +18,19 @@ SCENARIO(a_shortage_of_memory_is_an_error_at_allocation, ON(2), CPU_ONLY)
 SCENARIO(writes_and_reads_reach_every_pair, ALL_COUNTS, 0)
 SCENARIO(writes_leave_their_neighbours_alone, ON(2), 0)
 SCENARIO(host_bytes_come_from_any_root, ALL_COUNTS, 0)
-SCENARIO(heap_bases_translate_like_kernels, ON(3), 0)
+SCENARIO(heap_bases_translate_like_kernels, ON(3), MAPPED)
 SCENARIO(bad_arguments_are_named, ON(2), 0)
 SCENARIO(streams_keep_their_order_and_events_their_time, ON(2), 0)
 
 /* access.c */
-SCENARIO(every_type_is_stored_and_loaded, ALL_COUNTS, 0)
-SCENARIO(offsets_and_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
+SCENARIO(every_type_is_stored_and_loaded, ALL_COUNTS, MAPPED)
+SCENARIO(offsets_and_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE | MAPPED)
 SCENARIO(a_bad_peer_faults, ON(1), CPU_ONLY | LAUNCHES)
 
 /* atomics.c */
-SCENARIO(atomics_give_the_old_value_and_the_right_new_one, ON(1) | ON(2), 0)
-SCENARIO(contended_atomics_lose_nothing, ALL_COUNTS, 0)
-SCENARIO(a_release_publishes_earlier_stores, SEVERAL, 0)
+SCENARIO(atomics_give_the_old_value_and_the_right_new_one, ON(1) | ON(2), MAPPED)
+SCENARIO(contended_atomics_lose_nothing, ALL_COUNTS, MAPPED)
+SCENARIO(a_release_publishes_earlier_stores, SEVERAL, MAPPED)
 
 /* launch.c */
 SCENARIO(every_thread_of_every_block_runs_once, ON(1), 0)
@@ -44,7 +44,7 @@ SCENARIO(bad_launches_are_named, ON(1), 0)
 SCENARIO(restarting_leaks_nothing, ON(1) | ON(3), 0)
 SCENARIO(teams_live_side_by_side, ON(8), 0)
 SCENARIO(start_up_fails_on_every_rank_or_on_none, SEVERAL, 0)
-SCENARIO(running_out_of_descriptors_fails_cleanly, ON(3), CPU_ONLY | PROCESSES_ONLY)
+SCENARIO(running_out_of_descriptors_fails_cleanly, ON(3), CPU_ONLY | PROCESSES_ONLY | MAPPED)
 SCENARIO(the_largest_job_starts, ON(1), CPU_ONLY | LAUNCHES | LARGE)
 
 /* failure.c */
@@ -56,13 +56,13 @@ SCENARIO(a_rank_that_gives_up_frees_its_peers, ON(3), LAUNCHES)
 
 /* copies.c */
 SCENARIO(every_length_and_misalignment_is_copied_exactly, ON(2), 0)
-SCENARIO(large_copies_tiles_and_third_party_copies_arrive, ON(1) | ON(3), 0)
+SCENARIO(large_copies_tiles_and_third_party_copies_arrive, ON(1) | ON(3) | ON_HOSTS, 0)
 
 /* signals.c */
 SCENARIO(every_comparison_tests_and_waits, ON(1), 0)
 SCENARIO(data_precedes_its_signal_round_after_round, SEVERAL, 0)
 SCENARIO(a_barrier_in_a_kernel_orders_all_ranks, ALL_COUNTS, 0)
-SCENARIO(hosts_signal_and_wait_on_streams, ON(2) | ON(3), 0)
+SCENARIO(hosts_signal_and_wait_on_streams, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(a_reused_block_holds_no_old_signal, ON(2), 0)
 SCENARIO(a_lost_signal_is_named_at_the_deadline, ON(2), 0)
 SCENARIO(a_wait_gives_up_when_a_rank_dies, ON(3), LAUNCHES | PROCESSES_ONLY)
@@ -70,15 +70,15 @@ SCENARIO(constants_of_the_wrong_kind_are_refused, ON(1), 0)
 
 /* collectives.c */
 SCENARIO(collectives_move_the_right_bytes, ALL_COUNTS, 0)
-SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3), 0)
+SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
-SCENARIO(each_collective_path_runs_twice, ON(3), 0)
-SCENARIO(collectives_use_several_cpu_threads, ON(3), CPU_ONLY)
-SCENARIO(a_graph_replays_with_new_data, ON(2) | ON(3), 0)
+SCENARIO(each_collective_path_runs_twice, ON(3) | ON_HOSTS, 0)
+SCENARIO(collectives_use_several_cpu_threads, ON(3) | ON_HOSTS, CPU_ONLY)
+SCENARIO(a_graph_replays_with_new_data, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(collective_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
 
 /* collective_errors.c */
-SCENARIO(ranks_that_disagree_get_an_error_and_no_sum, ON(2) | ON(3), 0)
+SCENARIO(ranks_that_disagree_get_an_error_and_no_sum, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(one_ranks_bad_argument_fails_all, ON(2), 0)
 SCENARIO(collectives_on_two_streams_are_refused, ON(2), 0)
 SCENARIO(a_rank_missing_from_a_collective_is_named, ON(3), 0)
@@ -87,11 +87,26 @@ SCENARIO(a_rank_missing_from_a_collective_is_named, ON(3), 0)
 SCENARIO(an_interrupt_ends_a_wait_for_a_peer, ON(2), 0)
 SCENARIO(ranks_leave_one_by_one_without_waiting, ON(2), 0)
 
+/* remote.c */
+SCENARIO(ranks_know_which_peers_are_mapped, SEVERAL, REMOTE)
+SCENARIO(a_signal_follows_puts_to_other_ranks, ON(3) | ON_HOSTS, REMOTE)
+SCENARIO(data_of_any_size_precedes_its_signal, ON(3) | ON_HOSTS, REMOTE)
+SCENARIO(more_threads_than_slots_share_the_queue, ON(3) | ON_HOSTS, REMOTE)
+SCENARIO(a_busy_target_serves_its_peers, ON(2), REMOTE | CPU_ONLY)
+SCENARIO(a_put_outside_the_heap_fails_and_holds_back_its_signal, ON(3), REMOTE)
+SCENARIO(connections_are_made_on_first_use, ON(3), REMOTE | CPU_ONLY | LAUNCHES | PROCESSES_ONLY)
+SCENARIO(many_hosts_meet_through_a_tree, ON(2), REMOTE | CPU_ONLY | LAUNCHES | PROCESSES_ONLY)
+
+/* outage.c */
+SCENARIO(a_peer_killed_in_mid_transfer_is_an_error, ON(3), REMOTE | LAUNCHES | PROCESSES_ONLY)
+SCENARIO(a_write_to_a_stopped_peer_is_never_done, ON(3), REMOTE | LAUNCHES | PROCESSES_ONLY)
+SCENARIO(a_read_from_a_stopped_peer_lands_no_late_byte, ON(3), REMOTE | LAUNCHES | PROCESSES_ONLY)
+
 /* checked.c */
-SCENARIO(a_checked_kernel_names_the_call_the_place_and_the_value, ON(2), 0)
+SCENARIO(a_checked_kernel_names_the_call_the_place_and_the_value, ON(2), MAPPED)
 
 /* standin.c */
 SCENARIO(each_failing_driver_call_fails_start_up_everywhere, ON(3), STAND_IN_ONLY)
-SCENARIO(weak_links_are_refused_with_the_cure, ON(2), STAND_IN_ONLY | PROCESSES_ONLY)
-SCENARIO(each_rank_may_see_other_gpus, ON(3), STAND_IN_ONLY | LAUNCHES | PROCESSES_ONLY)
+SCENARIO(weak_links_are_refused_with_the_cure, ON(2), STAND_IN_ONLY | PROCESSES_ONLY | MAPPED)
+SCENARIO(each_rank_may_see_other_gpus, ON(3), STAND_IN_ONLY | LAUNCHES | PROCESSES_ONLY | MAPPED)
 SCENARIO(the_stand_in_enforces_its_rules, ON(1), STAND_IN_ONLY | LAUNCHES | PROCESSES_ONLY)

@@ -1,7 +1,6 @@
 /* Runs one scenario on the backend that IRIS_BACKEND names, at each of its rank counts. Each run is
  * a child of a process that has not touched a GPU, and has a deadline. */
-#include "scenario.h"
-#include "traits.h"
+#include "table.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -11,17 +10,6 @@
 #include <unistd.h>
 
 #define DEADLINE_SECONDS 150
-
-typedef struct scenario {
-    const char *name;
-    void (*run)(world *w);
-    unsigned counts, traits;
-} scenario;
-
-static const scenario scenarios[] = {
-#define SCENARIO(name, counts, traits) {#name, name, counts, traits},
-#include "list.h"
-};
 
 typedef struct selection {
     const scenario *chosen;
@@ -39,8 +27,13 @@ static int rank_main(iris_context *ctx, void *argument)
 {
     const run *plan = argument;
     world w = world_of(ctx, plan->threads);
+    if (placement == SOME_MAPPED) {
+        const iris_options options = {sizeof options, .heap_size = HEAP_BYTES};
+        OK(start_another(&w, &options, &ctx));
+        w = world_of(ctx, plan->threads);
+    }
     plan->chosen->run(&w);
-    return 0;
+    return placement == SOME_MAPPED && iris_finalize(ctx) != IRIS_OK;
 }
 
 static int check_device(iris_context *ctx, void *argument)
@@ -104,6 +97,10 @@ static int run_selection(const selection *wanted)
     }
     if (wanted->small && chosen->traits & LARGE)
         skip("it is too large for this run");
+    if (chosen->traits & (placement == ALL_MAPPED ? REMOTE : MAPPED))
+        skip(placement == ALL_MAPPED ? "it needs --ucx or --mixed" : "it needs mapped peers");
+    if (placement == SOME_MAPPED && chosen->traits & LAUNCHES)
+        skip("it starts its own ranks");
 
     int outcome = EXIT_SKIPPED;
     for (int ranks = 1; ranks <= 8; ranks++) {
@@ -139,6 +136,10 @@ int main(int argc, char **argv)
             wanted.small = true;
         else if (strcmp(argv[i], "--few") == 0)
             wanted.counts &= ~ON(8);
+        else if (strcmp(argv[i], "--ucx") == 0)
+            placement = NONE_MAPPED;
+        else if (strcmp(argv[i], "--mixed") == 0)
+            placement = SOME_MAPPED;
         else if (wanted.chosen || i + 1 < argc)
             understood = false;
         for (size_t s = 0; s < COUNT_OF(scenarios); s++)
@@ -146,11 +147,17 @@ int main(int argc, char **argv)
                 wanted.chosen = &scenarios[s];
     }
     if (!understood || !wanted.chosen) {
-        fputs("usage: scenarios --list | [--processes | --threads] [--small] [--few] NAME\n",
+        fputs("usage: scenarios --list | [--processes | --threads] [--small] [--few]\n"
+              "                          [--ucx | --mixed] NAME\n",
               stderr);
         return 2;
     }
     setenv("IRIS_BACKEND", "cpu", 0);
+    setenv("IRIS_TRANSPORT", placement == NONE_MAPPED ? "ucx" : "auto", 1);
+    /* Fewer ranks would not be placed in that way. */
+    wanted.counts &= ~(placement == ALL_MAPPED    ? 0
+                       : placement == NONE_MAPPED ? ON(1)
+                                                  : ON(1) | ON(2));
     setenv("IRIS_TIMEOUT", "60", 0);
     return run_selection(&wanted);
 }

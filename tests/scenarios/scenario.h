@@ -39,12 +39,23 @@ _Noreturn void skip(const char *why);
     OK(iris_launch((w)->ctx, &(kernel), grid, &(args), sizeof(args), stream))
 #define GRID(blocks, threads) ((iris_grid){blocks, threads, 0})
 
+/* How the ranks of one host reach each other in this run. */
+extern enum placement {
+    ALL_MAPPED,
+    NONE_MAPPED,
+    SOME_MAPPED /* ranks 1 and 5 map nobody */
+} placement;
+
+/* The lowest rank that `rank` maps. */
+int leader_of(const world *w, int rank);
+bool maps_all(const world *w);
+
 world world_of(iris_context *ctx, bool threads);
 iris_rank_info own_info(const world *w);
 bool is_stand_in(const world *w);
 void *allocate(const world *w, size_t bytes);
 
-/* Another context over the same ranks. */
+/* Another context over the same ranks, in the run's placement. */
 iris_status start_another(const world *w, const iris_options *options, iris_context **out);
 iris_options small_heap(void);
 
@@ -58,6 +69,10 @@ void write_data(const world *w, void *remote, size_t bytes, int peer, int round)
 bool holds_data(const world *w, const void *at, size_t bytes, int rank, int round);
 bool holds_zeros(const world *w, const void *at, size_t bytes);
 uint64_t word_at(const world *w, const void *at, int peer);
+
+/* Writes or reads over and over, counting. The peer's block holds its own data of round 0. */
+iris_status transfer_until_it_fails(const world *w, char *block, unsigned char *buffer,
+                                    size_t bytes, bool reading, int peer, int *transfers);
 
 void pause_for(double seconds);
 double now(void);

@@ -76,8 +76,12 @@ IRIS_KERNEL(meet, signal_args, args)
     const int rank = args->dev.rank, ranks = args->dev.num_ranks;
     uint64_t wrong = 0;
     for (uint64_t round = 0; round < args->rounds; round++) {
-        iris_store(args->dev, &args->data[iris_thread_index()], word_for(0, rank, round),
-                   (rank + 1) % ranks);
+        const uint64_t word = word_for(0, rank, round);
+        const int next = (rank + 1) % ranks;
+        if (iris_is_mapped(args->dev, next))
+            iris_store(args->dev, &args->data[iris_thread_index()], word, next);
+        else
+            iris_put(args->dev, &args->data[iris_thread_index()], &word, 8, next, IRIS_THREAD);
         wrong += iris_sync_ranks(args->dev, IRIS_BLOCK) != IRIS_OK;
         wrong += args->data[(iris_thread_index() + 1) % iris_block_size()] !=
                  word_for(0, (rank + ranks - 1) % ranks, round);
@@ -151,6 +155,8 @@ void data_precedes_its_signal_round_after_round(world *w)
         CHECK(word_at(w, args.wrong, w->rank) == 0 &&
               word_at(w, &args.signals[8], w->rank) == 30 * (uint64_t)w->size);
     }
+    if (!maps_all(w))
+        return;
     const signal_args args = new_args(w, &publish_with_fences, 77);
     LAUNCH(w, publish_with_fences, GRID(1, 1), args, NULL);
     CHECK(word_at(w, args.wrong, w->rank) == 0);

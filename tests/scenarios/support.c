@@ -18,6 +18,33 @@ void skip(const char *why)
     _exit(EXIT_SKIPPED);
 }
 
+enum placement placement;
+
+static bool is_alone(int rank)
+{
+    return placement == NONE_MAPPED || (placement == SOME_MAPPED && rank % 4 == 1);
+}
+
+int leader_of(const world *w, int rank)
+{
+    iris_rank_info own = IRIS_RANK_INFO_INIT, other = IRIS_RANK_INFO_INIT;
+    OK(iris_get_rank_info(w->ctx, rank, &own));
+    for (int leader = 0; leader < rank && !is_alone(rank); leader++) {
+        OK(iris_get_rank_info(w->ctx, leader, &other));
+        if (strcmp(own.host, other.host) == 0)
+            return leader;
+    }
+    return rank;
+}
+
+bool maps_all(const world *w)
+{
+    int rank = 0;
+    while (rank < w->size && leader_of(w, rank) == 0)
+        rank++;
+    return rank == w->size;
+}
+
 world world_of(iris_context *ctx, bool threads)
 {
     const int rank = iris_rank(ctx), size = iris_num_ranks(ctx);
@@ -53,7 +80,10 @@ static int all_gather(void *ctx, void *all, const void *mine, size_t bytes, doub
 
 iris_status start_another(const world *w, const iris_options *options, iris_context **out)
 {
-    return iris_init(w->rank, w->size, all_gather, w->ctx, options, out);
+    iris_options placed = *options;
+    if (is_alone(w->rank))
+        placed.transport = "ucx";
+    return iris_init(w->rank, w->size, all_gather, w->ctx, &placed, out);
 }
 
 iris_options small_heap(void)

@@ -5,25 +5,26 @@
  * alike, to 16 bytes.
  *
  * The group meets before and after the copy. So the copy sees what the group wrote, and on return
- * every thread may read what arrived, reuse `local`, or publish a put with iris_signal(). */
+ * every thread may read what arrived, reuse `local`, or publish a put with iris_signal().
+ *
+ * They reach every rank. A put to one that is not mapped may still be on its way on return:
+ * signals, barriers, iris_fence() and iris_quiet() follow it, but atomics do not. If it fails,
+ * later signals are held back, and the host's next call says why. */
 #ifndef IRIS_DEVICE_COPY_H
 #define IRIS_DEVICE_COPY_H
 
-#include <iris/device/copy_lanes.h>
-#include <iris/device/group.h>
-#include <iris/device/translate.h>
+#include <iris/device/queue.h>
 
-#define iris_put(dev, remote, local, bytes, peer, group)                                           \
-    ((void)iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put"), remote, 0, local, 0, bytes, 1, peer, \
-                     group))
+#define iris_put(dev, remote, local, bytes, peer, group) \
+    (iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put"), remote, 0, local, 0, bytes, 1, peer, group))
 
 #define iris_get(dev, local, remote, bytes, peer, group) \
     iris_get_(IRIS_VIEW_(dev), IRIS_SITE_("iris_get"), local, 0, remote, 0, bytes, 1, peer, group)
 
 /* A tile: `rows` rows of `row_bytes`. Strides are in bytes, from one row's start to the next. */
 #define iris_put_2d(dev, remote, remote_stride, local, local_stride, row_bytes, rows, peer, group) \
-    ((void)iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put_2d"), remote, remote_stride, local,     \
-                     local_stride, row_bytes, rows, peer, group))
+    (iris_put_(IRIS_VIEW_(dev), IRIS_SITE_("iris_put_2d"), remote, remote_stride, local,           \
+               local_stride, row_bytes, rows, peer, group))
 
 #define iris_get_2d(dev, local, local_stride, remote, remote_stride, row_bytes, rows, peer, group) \
     iris_get_(IRIS_VIEW_(dev), IRIS_SITE_("iris_get_2d"), local, local_stride, remote,             \
@@ -44,7 +45,8 @@ IRIS_FUNCTION int iris_admit_tile_(const iris_device *dev, iris_site_ site, cons
 {
     (void)dev, (void)ptr, (void)stride, (void)peer;
     return !rows || !row_bytes ||
-           iris_admit_(dev, site, ptr, (rows - 1) * stride + row_bytes, 1, peer);
+           iris_admit_(dev, site, ptr, (rows - 1) * stride + row_bytes, 1,
+                       iris_checked_as_(dev, peer));
 }
 
 IRIS_FUNCTION void iris_move_(void *to, size_t to_stride, const void *from, size_t from_stride,
@@ -60,25 +62,55 @@ IRIS_FUNCTION void iris_move_(void *to, size_t to_stride, const void *from, size
     iris_sync(group);
 }
 
-/* Whether the put was made. */
-IRIS_FUNCTION int iris_put_(const iris_device *dev, iris_site_ site, void *remote,
-                            size_t remote_stride, const void *local, size_t local_stride,
-                            size_t row_bytes, size_t rows, int peer, iris_group group)
+IRIS_FUNCTION void iris_move_remote_(const iris_device *dev, iris_errand_ errand, const void *local,
+                                     size_t local_stride, iris_group group)
+{
+    iris_sync(group);
+    if (errand.row_bytes || errand.signal_op)
+        iris_route_(dev, errand, (char *)local, local_stride, group);
+    iris_sync(group);
+}
+
+IRIS_FUNCTION iris_errand_ iris_tile_errand_(const iris_device *dev, uint32_t kind, int peer,
+                                             const void *remote, size_t stride, size_t row_bytes,
+                                             size_t rows)
+{
+    iris_errand_ errand = iris_errand_for_(dev, kind, peer, remote, row_bytes);
+    errand.remote_stride = stride;
+    errand.rows = rows;
+    return errand;
+}
+
+IRIS_FUNCTION void iris_put_(const iris_device *dev, iris_site_ site, void *remote,
+                             size_t remote_stride, const void *local, size_t local_stride,
+                             size_t row_bytes, size_t rows, int peer, iris_group group)
 {
     if (!iris_admit_group_(dev, site, group) ||
         !iris_admit_tile_(dev, site, remote, remote_stride, row_bytes, rows, peer))
-        return 0;
-    iris_move_(iris_translate_(dev, remote, peer), remote_stride, local, local_stride, row_bytes,
-               rows, group);
-    return 1;
+        return;
+    if (iris_is_remote_(dev, peer))
+        iris_move_remote_(
+            dev,
+            iris_tile_errand_(dev, IRIS_ERRAND_PUT_, peer, remote, remote_stride, row_bytes, rows),
+            local, local_stride, group);
+    else
+        iris_move_(iris_translate_(dev, remote, peer), remote_stride, local, local_stride,
+                   row_bytes, rows, group);
 }
 
 IRIS_FUNCTION void iris_get_(const iris_device *dev, iris_site_ site, void *local,
                              size_t local_stride, const void *remote, size_t remote_stride,
                              size_t row_bytes, size_t rows, int peer, iris_group group)
 {
-    if (iris_admit_group_(dev, site, group) &&
-        iris_admit_tile_(dev, site, remote, remote_stride, row_bytes, rows, peer))
+    if (!iris_admit_group_(dev, site, group) ||
+        !iris_admit_tile_(dev, site, remote, remote_stride, row_bytes, rows, peer))
+        return;
+    if (iris_is_remote_(dev, peer))
+        iris_move_remote_(
+            dev,
+            iris_tile_errand_(dev, IRIS_ERRAND_GET_, peer, remote, remote_stride, row_bytes, rows),
+            local, local_stride, group);
+    else
         iris_move_(local, local_stride, iris_translate_(dev, remote, peer), remote_stride,
                    row_bytes, rows, group);
 }
@@ -86,9 +118,23 @@ IRIS_FUNCTION void iris_get_(const iris_device *dev, iris_site_ site, void *loca
 IRIS_FUNCTION void iris_copy_(const iris_device *dev, iris_site_ site, void *to, int to_peer,
                               const void *from, int from_peer, size_t bytes, iris_group group)
 {
-    if (iris_admit_tile_(dev, site, from, 0, bytes, 1, from_peer))
-        iris_put_(dev, site, to, 0, iris_translate_(dev, from, from_peer), 0, bytes, 1, to_peer,
-                  group);
+    if (!iris_admit_tile_(dev, site, from, 0, bytes, 1, from_peer) ||
+        !iris_admit_group_(dev, site, group) ||
+        !iris_admit_tile_(dev, site, to, 0, bytes, 1, to_peer))
+        return;
+    void *target = iris_translate_(dev, to, to_peer);
+    const void *source = iris_translate_(dev, from, from_peer);
+    const int puts = iris_is_remote_(dev, to_peer), gets = iris_is_remote_(dev, from_peer);
+    if (!puts && !gets) {
+        iris_move_(target, 0, source, 0, bytes, 1, group);
+        return;
+    }
+    iris_errand_ errand =
+        iris_errand_for_(dev, (puts ? IRIS_ERRAND_PUT_ : 0U) | (gets ? IRIS_ERRAND_GET_ : 0U),
+                         gets ? from_peer : to_peer, gets ? from : to, bytes);
+    errand.second_peer = to_peer;
+    errand.local = puts && gets ? iris_offset_(dev, to) : 0;
+    iris_move_remote_(dev, errand, gets ? target : source, 0, group);
 }
 
 #endif

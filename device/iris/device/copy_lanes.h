@@ -18,6 +18,16 @@ typedef uint32_t iris_copy_vector_ __attribute__((vector_size(16), may_alias));
 typedef iris_vec16 iris_copy_vector_;
 #endif
 
+/* For AMD, clang works out the addresses of every variant of a copy ahead of an outer loop, and
+ * runs out of registers. It cannot do that with a value that has passed through here. */
+IRIS_FUNCTION uint32_t iris_afresh_(uint32_t value)
+{
+#if IRIS_TARGET_HIP
+    asm volatile("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* Four loads are in flight before the first store, which hides the latency of a link. */
 #define IRIS_DEFINE_UNIT_COPY_(name, T)                                                      \
     IRIS_FUNCTION void name(char *to, const char *from, size_t count, uint32_t lane,         \

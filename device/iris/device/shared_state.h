@@ -39,13 +39,17 @@ typedef struct iris_watch_ {
     /* The host keeps the time, because the GPUs' own timers differ and some are missing. */
     uint64_t clock;
     uint32_t rank_is_gone;
-    uint32_t stalled; /* a wait has timed out, so the others need not each take as long */
+    uint32_t stalled;         /* a wait has timed out, so the others need not each take as long */
+    uint32_t transfer_failed; /* from a request's failure until the host has reported it */
 } iris_watch_;
 
 /* One word with one writer, in a cache line of its own. */
 typedef struct __attribute__((aligned(64))) iris_flag_ {
     uint64_t value;
 } iris_flag_;
+
+/* Enough for a barrier among 4096 hosts. */
+#define IRIS_BARRIER_STAGES_ 12
 
 /* Device memory in front of each heap. */
 typedef struct iris_control_ {
@@ -55,6 +59,53 @@ typedef struct iris_control_ {
     uint64_t fence_token; /* stands in for fences under the race check */
     uint64_t barriers;
     iris_flag_ arrived[IRIS_MAX_MAPPED];
+    uint64_t tickets;   /* of the queue, handed out so far */
+    uint64_t to_settle; /* the tickets up to the program's last */
+    /* For the first rank of each host: whom it signals at each stage of a barrier, and who it. */
+    uint32_t stages;
+    int32_t signalled[IRIS_BARRIER_STAGES_], signallers[IRIS_BARRIER_STAGES_];
+    uint64_t hosts_arrived[IRIS_BARRIER_STAGES_];
 } iris_control_;
+
+#define IRIS_QUEUE_SLOTS_ 128
+#define IRIS_SLOT_BYTES_ 16384
+
+/* A get and a put together copy from `peer` to `local` on `second_peer`. */
+enum iris_errand_kind_ {
+    IRIS_ERRAND_PUT_ = 1,
+    IRIS_ERRAND_GET_ = 2,
+    IRIS_ERRAND_FILL_ = 4,   /* with the byte in `value` */
+    IRIS_ERRAND_DIRECT_ = 8, /* the data is at `local`, not in the slot */
+    /* The library's own: ordered only with others to the same peer, and nobody waits for it. */
+    IRIS_ERRAND_PAIRWISE_ = 16
+};
+
+/* Work for a rank that is not mapped. Addresses are counted from the heap's base, and wrap. */
+typedef struct iris_errand_ {
+    uint32_t kind;
+    int32_t peer;
+    uint64_t remote, row_bytes, rows, remote_stride;
+    uint64_t local;
+    uint64_t signal, value;
+    uint32_t signal_op; /* 0: no signal follows */
+    int32_t second_peer;
+} iris_errand_;
+
+/* Each word holds the ticket plus one, once that has happened. */
+typedef struct __attribute__((aligned(128))) iris_request_ {
+    iris_errand_ errand;
+    uint64_t posted;
+    uint64_t done;  /* well or badly */
+    uint64_t taken; /* the kernel has copied a get's data out of the slot */
+} iris_request_;
+
+/* Host memory, like the watch. A ticket's slot is free once the one a lap before has retired. */
+typedef struct iris_queue_ {
+    uint64_t retired;
+    uint64_t awaited; /* a hint that someone waits for this many to retire */
+    void *server;
+    iris_request_ requests[IRIS_QUEUE_SLOTS_];
+    char data[IRIS_QUEUE_SLOTS_][IRIS_SLOT_BYTES_];
+} iris_queue_;
 
 #endif

@@ -1,7 +1,10 @@
 /* Telling a peer that data has arrived. A signal is a uint64_t in the heap, and changing it
  * releases: a rank whose wait sees the change also sees what the sender wrote before.
  *
- * IRIS_SIGNAL_SET is a store, and works on every link. IRIS_SIGNAL_ADD needs peer atomics. */
+ * IRIS_SIGNAL_SET is a store, and works on every link. IRIS_SIGNAL_ADD needs peer atomics.
+ *
+ * Signals reach every rank. Two that go to different ranks which are not mapped may arrive in
+ * either order, unless iris_fence() comes between. */
 #ifndef IRIS_DEVICE_SIGNAL_H
 #define IRIS_DEVICE_SIGNAL_H
 
@@ -23,14 +26,25 @@
 /* Returns when this thread's earlier writes, and its groups' puts, have reached their peers. */
 #define iris_quiet(dev) iris_fence_(IRIS_VIEW_(dev))
 
+IRIS_FUNCTION int iris_admit_signal_(const iris_device *dev, iris_site_ site,
+                                     const uint64_t *signal, iris_signal_op op, int peer)
+{
+    (void)signal, (void)peer;
+    return iris_admit_constant_(dev, site, IRIS_FAULT_SIGNAL_OP_, (int)op, IRIS_SIGNAL_SET,
+                                IRIS_SIGNAL_ADD) &&
+           iris_admit_(dev, site, signal, 8, 8, iris_checked_as_(dev, peer));
+}
+
 IRIS_FUNCTION void iris_signal_(const iris_device *dev, iris_site_ site, uint64_t *signal,
                                 uint64_t value, iris_signal_op op, int peer)
 {
-    if (!iris_admit_constant_(dev, site, IRIS_FAULT_SIGNAL_OP_, (int)op, IRIS_SIGNAL_SET,
-                              IRIS_SIGNAL_ADD) ||
-        !iris_admit_(dev, site, signal, 8, 8, peer))
+    if (!iris_admit_signal_(dev, site, signal, op, peer))
         return;
-    if (op == IRIS_SIGNAL_SET)
+    if (iris_is_remote_(dev, peer))
+        iris_signal_remote_(dev, IRIS_ERRAND_PUT_, signal, value, op, peer);
+    else if (!iris_settle_(dev))
+        return;
+    else if (op == IRIS_SIGNAL_SET)
         iris_store64_(iris_translate_(dev, signal, peer), value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
     else
         iris_rmw64_(IRIS_RMW_ADD_, iris_translate_(dev, signal, peer), value, IRIS_RELEASE,
@@ -41,14 +55,27 @@ IRIS_FUNCTION void iris_put_signal_(const iris_device *dev, iris_site_ site, voi
                                     const void *local, size_t bytes, uint64_t *signal,
                                     uint64_t value, iris_signal_op op, int peer, iris_group group)
 {
-    if (iris_put_(dev, site, remote, 0, local, 0, bytes, 1, peer, group) &&
-        iris_group_index(group) == 0)
+    if (!iris_admit_group_(dev, site, group) ||
+        !iris_admit_tile_(dev, site, remote, 0, bytes, 1, peer))
+        return;
+    if (iris_is_remote_(dev, peer)) {
+        iris_errand_ errand = iris_errand_for_(dev, IRIS_ERRAND_PUT_, peer, remote, bytes);
+        if (iris_is_one_request_(dev, local, bytes) &&
+            iris_admit_signal_(dev, site, signal, op, peer))
+            iris_add_signal_(dev, &errand, signal, value, op);
+        iris_move_remote_(dev, errand, local, 0, group);
+        if (errand.signal_op)
+            return;
+    } else {
+        iris_move_(iris_translate_(dev, remote, peer), 0, local, 0, bytes, 1, group);
+    }
+    if (iris_group_index(group) == 0)
         iris_signal_(dev, site, signal, value, op, peer);
 }
 
 IRIS_FUNCTION void iris_fence_(const iris_device *dev)
 {
-    (void)dev;
+    (void)iris_settle_(dev);
     iris_system_fence_();
 #ifdef IRIS_TSAN_
     /* The race check knows no fences, but it does order two threads that both pass here. */

@@ -144,9 +144,21 @@ IRIS_LANE_FUNCTION_ int iris_can_suspend_(void)
     return iris_this_lane_.suspend != NULL;
 }
 
+IRIS_FUNCTION void iris_serve_(const iris_device *dev)
+{
+    if (__builtin_expect(dev->serve_ != NULL, 0))
+        dev->serve_(dev->queue_);
+}
+
+/* Lanes do not move in lockstep here, and each makes its own requests. */
+#define iris_lockstep_lanes_() 1U
+#define iris_is_lowest_lane_of_(lanes) 1
+#define iris_from_first_lane_(value) (value)
+
 /* What a lane waits for may need this thread, and what a rank waits for may need this core. */
 IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
 {
+    iris_serve_(dev);
     if (iris_can_suspend_()) {
         if (polls > dev->spins_ / 64 || iris_block_size_() > 1)
             iris_suspend_(IRIS_THREAD);

@@ -45,6 +45,16 @@ IRIS_FUNCTION void iris_group_sync_(iris_group group)
         __syncwarp();
 }
 
+/* Every thread makes progress of its own. */
+#define iris_lockstep_lanes_() 1U
+#define iris_is_lowest_lane_of_(lanes) 1
+#define iris_serve_(dev) ((void)0)
+
+IRIS_FUNCTION uint64_t iris_from_first_lane_(uint64_t value)
+{
+    return __shfl_sync(~0U, (unsigned long long)value, 0);
+}
+
 #define IRIS_GLOBAL_(pointer) "l"(__cvta_generic_to_global(pointer))
 
 IRIS_FUNCTION void iris_stream32_(void *to, uint32_t value)

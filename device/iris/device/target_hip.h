@@ -67,6 +67,27 @@ IRIS_FUNCTION void iris_group_sync_(iris_group group)
     }
 }
 
+/* A bit for each lane of the wavefront that is here. */
+IRIS_FUNCTION uint64_t iris_lockstep_lanes_(void)
+{
+    const uint64_t lanes = __builtin_amdgcn_read_exec();
+    return iris_warp_size_() == 64 ? lanes : (uint32_t)lanes;
+}
+
+IRIS_FUNCTION int iris_is_lowest_lane_of_(uint64_t lanes)
+{
+    return (uint32_t)__builtin_ctzll(lanes) ==
+           __builtin_amdgcn_mbcnt_hi(~0U, __builtin_amdgcn_mbcnt_lo(~0U, 0));
+}
+
+IRIS_FUNCTION uint64_t iris_from_first_lane_(uint64_t value)
+{
+    return (uint64_t)(uint32_t)__builtin_amdgcn_readfirstlane((int)(value >> 32)) << 32 |
+           (uint32_t)__builtin_amdgcn_readfirstlane((int)value);
+}
+
+#define iris_serve_(dev) ((void)0)
+
 /* The address space sets a streaming store apart from a plain one in another branch. Without it,
  * clang 15 merges the two and drops the hint. */
 #define IRIS_GLOBAL_(type, pointer) ((__attribute__((address_space(1))) type *)(pointer))

@@ -13,6 +13,9 @@
 #define iris_translate(dev, ptr, peer) \
     ((IRIS_POINTER_TYPE_(ptr))IRIS_REACH_BYTES_("iris_translate", dev, ptr, 0, peer))
 
+/* Whether loads, stores and atomics reach the peer. Puts, gets and signals reach every rank. */
+#define iris_is_mapped(dev, peer) iris_is_mapped_(IRIS_VIEW_(dev), peer)
+
 IRIS_FUNCTION uint32_t iris_slot_(const iris_device *dev, int peer)
 {
     const uint32_t slot = (uint32_t)peer - (uint32_t)dev->first_mapped_;

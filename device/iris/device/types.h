@@ -106,7 +106,12 @@ typedef struct iris_device {
     struct iris_watch_ *watch_;
     uint64_t timeout_; /* in milliseconds of the watch's clock; 0: none */
     void (*idle_)(uint64_t polls);
-    uint64_t reserved_[7];
+    struct iris_queue_ *queue_; /* NULL if every rank is mapped */
+    /* On the CPU backend, a thread that would wait for the queue's thread does its work. */
+    void (*serve_)(struct iris_queue_ *queue);
+    int32_t mapped_span_; /* from the first mapped rank to the last; not all between need be */
+    uint32_t spare_;
+    uint64_t reserved_[4];
 } iris_device;
 
 /* Where a thread of a CPU kernel stands. The library fills it in. */

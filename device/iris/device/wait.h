@@ -164,23 +164,61 @@ IRIS_FUNCTION int iris_test_all_(const iris_device *dev, iris_site_ site, const 
     return holds;
 }
 
-/* Raises this rank's flag on every peer to `round`, then waits for every peer's. A thread signals
- * all of its peers before it waits for any, since the lanes of a wavefront move together. */
+/* Whether a slot of the table holds a rank other than this one. */
+IRIS_FUNCTION int iris_is_neighbour_(const iris_device *dev, int slot)
+{
+    const int peer = dev->first_mapped_ + slot;
+    return peer != dev->rank && (!dev->queue_ || iris_is_mapped_(dev, peer));
+}
+
+/* Raises this rank's flag on every mapped peer to `round`, then waits for each of theirs. A thread
+ * signals all of its peers before it waits for any, since the lanes of a wavefront move together.
+ */
 IRIS_FUNCTION iris_status iris_exchange_flags_(const iris_device *dev, iris_site_ site,
                                                iris_flag_ *flags, uint64_t round, uint32_t lane,
                                                uint32_t lanes)
 {
+    const int first = dev->first_mapped_;
     iris_status status = IRIS_OK;
-    for (int peer = (int)lane; peer < dev->num_ranks; peer += (int)lanes)
-        if (peer != dev->rank)
-            iris_store64_(iris_translate_(dev, &flags[dev->rank].value, peer), round, IRIS_RELEASE,
-                          IRIS_SCOPE_SYSTEM);
-    for (int peer = (int)lane; peer < dev->num_ranks && status == IRIS_OK; peer += (int)lanes)
-        if (peer != dev->rank)
-            status = iris_await_(dev, site, &flags[peer].value, 1, IRIS_CMP_GE, round, NULL, peer);
+    for (int slot = (int)lane; slot < dev->mapped_span_; slot += (int)lanes)
+        if (iris_is_neighbour_(dev, slot))
+            iris_store64_(iris_translate_(dev, &flags[dev->rank - first].value, first + slot),
+                          round, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
+    for (int slot = (int)lane; slot < dev->mapped_span_ && status == IRIS_OK; slot += (int)lanes)
+        if (iris_is_neighbour_(dev, slot))
+            status = iris_await_(dev, site, &flags[slot].value, 1, IRIS_CMP_GE, round, NULL,
+                                 first + slot);
     return status;
 }
 
+/* A dissemination barrier among the hosts' first ranks. Other ranks have no stages. */
+IRIS_FUNCTION iris_status iris_meet_hosts_(const iris_device *dev, iris_site_ site, uint64_t round)
+{
+    iris_control_ *control = dev->control_;
+    iris_status status = IRIS_OK;
+    for (uint32_t stage = 0; stage < control->stages && status == IRIS_OK; stage++) {
+        uint64_t *flag = &control->hosts_arrived[stage];
+        iris_signal_remote_(dev, IRIS_ERRAND_PUT_ | IRIS_ERRAND_PAIRWISE_, flag, round,
+                            IRIS_SIGNAL_SET, control->signalled[stage]);
+        status =
+            iris_await_(dev, site, flag, 1, IRIS_CMP_GE, round, NULL, control->signallers[stage]);
+    }
+    return status;
+}
+
+IRIS_FUNCTION void iris_note_barrier_(const iris_device *dev, iris_status status)
+{
+    if (status != IRIS_OK)
+        iris_store32_(&dev->control_->barrier_failure, status, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+}
+
+IRIS_FUNCTION int iris_barrier_is_sound_(const iris_device *dev)
+{
+    return !iris_load32_(&dev->control_->barrier_failure, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+}
+
+/* Across hosts, a host's ranks meet twice: once their puts have arrived, and once the hosts have
+ * met. A rank that has failed stays away, so that nobody passes without it. */
 IRIS_FUNCTION iris_status iris_sync_ranks_(const iris_device *dev, iris_site_ site,
                                            iris_group group)
 {
@@ -188,11 +226,23 @@ IRIS_FUNCTION iris_status iris_sync_ranks_(const iris_device *dev, iris_site_ si
         return IRIS_ERR_ARGUMENT;
     iris_control_ *control = dev->control_;
     iris_sync(group);
-    const uint64_t round = control->barriers + 1;
-    const iris_status status = iris_exchange_flags_(
-        dev, site, control->arrived, round, iris_group_index(group), iris_group_size(group));
-    if (status != IRIS_OK)
-        iris_store32_(&control->barrier_failure, status, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    const uint64_t before = control->barriers, round = before + (dev->queue_ ? 2 : 1);
+    IRIS_NO_UNROLL_ for (uint64_t step = before + 1; step <= round; step++)
+    {
+        if (dev->queue_) {
+            if (step == round)
+                iris_sync(group);
+            if (iris_group_index(group) == 0 && iris_barrier_is_sound_(dev))
+                iris_note_barrier_(dev, step == round       ? iris_meet_hosts_(dev, site, round)
+                                        : iris_settle_(dev) ? IRIS_OK
+                                                            : IRIS_ERR_PEER);
+            iris_sync(group);
+        }
+        if (!dev->queue_ || iris_barrier_is_sound_(dev))
+            iris_note_barrier_(dev, iris_exchange_flags_(dev, site, control->arrived, step,
+                                                         iris_group_index(group),
+                                                         iris_group_size(group)));
+    }
     iris_sync(group);
     const uint32_t outcome =
         iris_load32_(&control->barrier_failure, IRIS_RELAXED, IRIS_SCOPE_DEVICE);

@@ -49,7 +49,10 @@ IRIS_API iris_status iris_all_to_all(iris_context *ctx, void *dst, const void *s
                                      iris_stream stream);
 
 /* Reductions combine the ranks in order, so they give the same bits on every rank and in every run.
- * Half types accumulate in float, integers wrap around, and a NaN wins min and max. */
+ * Half types accumulate in float, integers wrap around, and a NaN wins min and max.
+ *
+ * Across hosts they combine each host's ranks in order, round that to the type, and then combine
+ * the hosts in order. So a sum of floats also depends on how the ranks are placed. */
 
 /* `dst` is the reduction of this rank's piece of every `src`; a piece has `count` elements. In
  * place: dst is this rank's piece. */

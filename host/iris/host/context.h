@@ -35,8 +35,10 @@ typedef struct iris_options {
 typedef int (*iris_all_gather_fn)(void *user, void *all, const void *mine, size_t bytes,
                                   double timeout);
 
-/* Collective. Creates this rank's heap and maps its peers'. `all_gather` is used only during this
- * call; a lone rank may pass NULL. NULL options are the defaults. For MPI, see <iris/mpi.h>. */
+/* Collective. Creates this rank's heap, maps those of its host, and connects to other hosts
+ * through UCX (docs/network.md). There may be up to 4096 ranks. `all_gather` is used only during
+ * this call; a lone rank may pass NULL. NULL options are the defaults. For MPI, see <iris/mpi.h>.
+ */
 IRIS_API iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_gather, void *user,
                                const iris_options *options, iris_context **out);
 

@@ -17,7 +17,8 @@ IRIS_API iris_status iris_alloc(iris_context *ctx, size_t bytes, void **out);
 IRIS_API iris_status iris_free(iris_context *ctx, void *block);
 
 /* Copy between `local`, any host or device memory, and the peer's copy of `remote`, an address in
- * this rank's heap. The two ranges must not overlap. */
+ * this rank's heap. The two ranges must not overlap. These calls reach every rank, mapped or not,
+ * and a write is complete once it is visible there. */
 IRIS_API iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_t bytes,
                                 int peer, iris_stream stream);
 IRIS_API iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes,
@@ -39,7 +40,7 @@ IRIS_API iris_status iris_wait_signal(iris_context *ctx, const uint64_t *signal,
 
 /* Fills `bases`, which has room for `count` >= iris_num_ranks() entries, with the address of each
  * rank's heap as this rank sees it. For kernels in other languages: the peer's copy of `ptr` is at
- * ptr - bases[rank] + bases[peer]. */
+ * ptr - bases[rank] + bases[peer]. The entry of a rank that is not mapped faults. */
 IRIS_API iris_status iris_get_heap_bases(const iris_context *ctx, uint64_t *bases, size_t count);
 
 #endif

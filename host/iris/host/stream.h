@@ -19,7 +19,8 @@ IRIS_API iris_status iris_stream_create(iris_context *ctx, iris_stream *out);
 /* Completes the work of a stream from iris_stream_create(), then destroys it. NULL is accepted. */
 IRIS_API iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream);
 
-/* Waits for the stream's work, and reports what its kernels ran into. */
+/* Waits for the stream's work, and for puts to other hosts that are still on their way, and reports
+ * what its kernels ran into. */
 IRIS_API iris_status iris_stream_sync(iris_context *ctx, iris_stream stream);
 
 IRIS_API iris_status iris_event_create(iris_context *ctx, iris_event **out);

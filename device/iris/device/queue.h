@@ -1,0 +1,223 @@
+/* Private: how a kernel reaches a rank that is not mapped. It leaves requests in a ring in host
+ * memory, which a host thread serves in order. That thread also keeps their deadline: only it knows
+ * when the network has let go of a buffer, so a kernel waits until it says so. */
+#ifndef IRIS_DEVICE_QUEUE_H
+#define IRIS_DEVICE_QUEUE_H
+
+#include <iris/device/copy_lanes.h>
+#include <iris/device/group.h>
+#include <iris/device/translate.h>
+
+/* The tests of generated code make it 0, to see the path for mapped peers on its own. */
+#ifndef IRIS_HAS_QUEUE_
+#define IRIS_HAS_QUEUE_(dev) __builtin_expect((dev)->queue_ != NULL, 0)
+#endif
+
+/* A peer that does not exist is not remote: it takes the mapped path, and faults. */
+IRIS_FUNCTION int iris_is_remote_(const iris_device *dev, int peer)
+{
+    return IRIS_HAS_QUEUE_(dev) && !iris_is_mapped_(dev, peer) &&
+           (uint32_t)peer < (uint32_t)dev->num_ranks;
+}
+
+/* All heaps are alike, so a remote access is checked against this rank's. */
+IRIS_FUNCTION int iris_checked_as_(const iris_device *dev, int peer)
+{
+    return iris_is_remote_(dev, peer) ? dev->rank : peer;
+}
+
+IRIS_FUNCTION uint64_t iris_offset_(const iris_device *dev, const void *ptr)
+{
+    return (uintptr_t)ptr - (uintptr_t)dev->heap_;
+}
+
+IRIS_FUNCTION iris_errand_ iris_errand_for_(const iris_device *dev, uint32_t kind, int peer,
+                                            const void *remote, size_t bytes)
+{
+    const iris_errand_ errand = {kind, peer, iris_offset_(dev, remote), bytes, 1, 0, 0, 0, 0, 0, 0};
+    return errand;
+}
+
+IRIS_FUNCTION void iris_add_signal_(const iris_device *dev, iris_errand_ *errand,
+                                    const uint64_t *signal, uint64_t value, iris_signal_op op)
+{
+    errand->signal = iris_offset_(dev, signal);
+    errand->value = value;
+    errand->signal_op = (uint32_t)op;
+}
+
+IRIS_FUNCTION void iris_await_host_(const iris_device *dev, const uint64_t *count, uint64_t least)
+{
+    for (uint64_t polls = 1; iris_load64_(count, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) < least; polls++)
+        iris_pause_(dev, polls);
+    (void)iris_load64_(count, IRIS_ACQUIRE, IRIS_SCOPE_SYSTEM);
+}
+
+/* Waits until the first `count` requests are complete. */
+IRIS_FUNCTION void iris_await_requests_(const iris_device *dev, uint64_t count)
+{
+    iris_queue_ *queue = dev->queue_;
+    if (iris_load64_(&queue->retired, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) < count)
+        iris_store64_(&queue->awaited, count, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+    iris_await_host_(dev, &queue->retired, count);
+}
+
+/* Waits for the rank's puts and signals so far. Returns whether they all arrived. */
+IRIS_FUNCTION int iris_settle_(const iris_device *dev)
+{
+    if (!IRIS_HAS_QUEUE_(dev))
+        return 1;
+    iris_await_requests_(dev,
+                         iris_load64_(&dev->control_->to_settle, IRIS_RELAXED, IRIS_SCOPE_DEVICE));
+    return !iris_load32_(&dev->watch_->transfer_failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+}
+
+IRIS_FUNCTION iris_request_ *iris_request_at_(const iris_device *dev, uint64_t ticket)
+{
+    return &dev->queue_->requests[ticket % IRIS_QUEUE_SLOTS_];
+}
+
+/* Takes a slot and fills it in. */
+IRIS_FUNCTION uint64_t iris_open_request_(const iris_device *dev, const iris_errand_ *errand)
+{
+    const uint64_t ticket =
+        iris_rmw64_(IRIS_RMW_ADD_, &dev->control_->tickets, 1, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    if (ticket >= IRIS_QUEUE_SLOTS_)
+        iris_await_requests_(dev, ticket - IRIS_QUEUE_SLOTS_ + 1);
+    iris_request_at_(dev, ticket)->errand = *errand;
+    return ticket;
+}
+
+IRIS_FUNCTION void iris_hand_over_(const iris_device *dev, uint32_t kind, uint64_t ticket)
+{
+    iris_request_ *request = iris_request_at_(dev, ticket);
+    if (!(kind & IRIS_ERRAND_PAIRWISE_))
+        iris_rmw64_(IRIS_RMW_MAX_, &dev->control_->to_settle, ticket + 1, IRIS_RELAXED,
+                    IRIS_SCOPE_DEVICE);
+    iris_store64_(&request->posted, ticket + 1, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
+    iris_serve_(dev);
+    if (kind & (IRIS_ERRAND_GET_ | IRIS_ERRAND_DIRECT_) && !(kind & IRIS_ERRAND_PAIRWISE_))
+        iris_await_host_(dev, &request->done, ticket + 1);
+}
+
+/* Plainer than iris_copy_lanes_(): this is in every put, and must not cost its kernel registers. */
+IRIS_FUNCTION void iris_copy_slot_(char *to, size_t to_stride, const char *from, size_t from_stride,
+                                   const iris_errand_ *errand, iris_group team)
+{
+    const uint32_t bytes = (uint32_t)errand->row_bytes, lanes = iris_group_size(team);
+    IRIS_NO_UNROLL_ for (uint32_t rows = (uint32_t)errand->rows; rows && bytes; rows--)
+    {
+#if IRIS_TARGET_CPU
+        (void)lanes;
+        __builtin_memcpy(to, from, bytes);
+#else
+        const uint32_t lane = iris_afresh_(iris_group_index(team));
+        const uint32_t body = ((uintptr_t)to | (uintptr_t)from) % 16 ? 0 : bytes / 16 * 16;
+        IRIS_NO_UNROLL_ for (uint32_t at = 16 * lane; at < body; at += 16 * lanes) *
+            (iris_copy_vector_ *)(to + at) = *(const iris_copy_vector_ *)(from + at);
+        IRIS_NO_UNROLL_ for (uint32_t at = body + lane; at < bytes; at += lanes) to[at] = from[at];
+#endif
+        to += to_stride;
+        from += from_stride;
+    }
+}
+
+/* One request, by a thread or a warp. Unless it is direct, its data passes through the ring. */
+IRIS_FUNCTION void iris_request_together_(const iris_device *dev, const iris_errand_ *errand,
+                                          char *local, size_t local_stride, iris_group team)
+{
+    const int leads = iris_group_index(team) == 0;
+    uint64_t ticket = leads ? iris_open_request_(dev, errand) : 0;
+    iris_sync(team);
+    if (team == IRIS_WARP)
+        ticket = iris_from_first_lane_(ticket);
+    char *data = dev->queue_->data[ticket % IRIS_QUEUE_SLOTS_];
+    if ((errand->kind & ~(uint32_t)IRIS_ERRAND_PAIRWISE_) == IRIS_ERRAND_PUT_)
+        iris_copy_slot_(data, errand->row_bytes, local, local_stride, errand, team);
+    iris_sync(team);
+    if (leads)
+        iris_hand_over_(dev, errand->kind, ticket);
+    if (errand->kind != IRIS_ERRAND_GET_)
+        return;
+    iris_sync(team);
+    iris_copy_slot_(local, local_stride, data, errand->row_bytes, errand, team);
+    iris_sync(team);
+    if (leads)
+        iris_store64_(&iris_request_at_(dev, ticket)->taken, ticket + 1, IRIS_RELEASE,
+                      IRIS_SCOPE_SYSTEM);
+}
+
+/* Threads that move in lockstep take turns: one that held a slot while another waited for room
+ * could wait for ever. */
+IRIS_FUNCTION void iris_submit_(const iris_device *dev, const iris_errand_ *errand, char *local,
+                                size_t local_stride, iris_group team)
+{
+    IRIS_NO_UNROLL_ for (uint64_t turns = team == IRIS_THREAD ? iris_lockstep_lanes_() : 1; turns;
+                         turns &= turns - 1)
+    {
+        if (team != IRIS_THREAD || iris_is_lowest_lane_of_(turns))
+            iris_request_together_(dev, errand, local, local_stride, team);
+    }
+}
+
+/* Whether the host thread can move this memory itself. On a GPU, only the heap is known to be. */
+IRIS_FUNCTION int iris_host_reaches_(const iris_device *dev, const void *local)
+{
+    return (IRIS_TARGET_CPU && dev->serve_) ||
+           iris_offset_(dev, local) - iris_offset_(dev, dev->control_) <
+               dev->heap_size_ - iris_offset_(dev, dev->control_);
+}
+
+/* Whether a row of that size is one request, which can then carry a signal. */
+IRIS_FUNCTION int iris_is_one_request_(const iris_device *dev, const void *local, size_t bytes)
+{
+    return bytes <= IRIS_SLOT_BYTES_ || iris_host_reaches_(dev, local);
+}
+
+/* Cuts a tile into requests, which the group's warps make in turn. It does not meet the group. */
+IRIS_FUNCTION void iris_route_(const iris_device *dev, iris_errand_ whole, char *local,
+                               size_t local_stride, iris_group group)
+{
+    const iris_group team = IRIS_TARGET_CPU || group == IRIS_THREAD ? IRIS_THREAD : IRIS_WARP;
+    const uint32_t team_size = team == IRIS_WARP ? iris_warp_size() : 1;
+    const uint32_t teams = (iris_group_size(group) + team_size - 1) / team_size;
+    const int direct = whole.row_bytes > IRIS_SLOT_BYTES_ &&
+                       whole.kind != (IRIS_ERRAND_GET_ | IRIS_ERRAND_PUT_) &&
+                       iris_host_reaches_(dev, local);
+    const size_t width =
+        direct || whole.row_bytes < IRIS_SLOT_BYTES_ ? whole.row_bytes : IRIS_SLOT_BYTES_;
+    const size_t band = direct || width == 0 ? 1 : IRIS_SLOT_BYTES_ / (uint32_t)width;
+    uint32_t turns_to_wait = iris_group_index(group) / team_size;
+    IRIS_NO_UNROLL_ for (size_t row = 0; row < whole.rows; row += whole.rows == 1 ? 1 : band)
+    {
+        size_t at = 0;
+        IRIS_NO_UNROLL_ do
+        {
+            iris_errand_ piece = whole;
+            char *near = local + row * local_stride + at;
+            piece.kind |= direct ? IRIS_ERRAND_DIRECT_ : 0;
+            piece.remote += row * whole.remote_stride + at;
+            piece.row_bytes = whole.row_bytes - at < width ? whole.row_bytes - at : width;
+            piece.rows = whole.rows == 1 ? 1 : whole.rows - row < band ? whole.rows - row : band;
+            piece.local += direct ? iris_offset_(dev, near) : at;
+            if (turns_to_wait == 0)
+                iris_submit_(dev, &piece, near, local_stride, team);
+            turns_to_wait = (turns_to_wait ? turns_to_wait : teams) - 1;
+            at += width;
+        }
+        while (at < whole.row_bytes)
+            ;
+    }
+}
+
+/* By the calling thread alone. `kind` may add IRIS_ERRAND_PAIRWISE_. */
+IRIS_FUNCTION void iris_signal_remote_(const iris_device *dev, uint32_t kind,
+                                       const uint64_t *signal, uint64_t value, iris_signal_op op,
+                                       int peer)
+{
+    iris_errand_ errand = iris_errand_for_(dev, kind, peer, dev->heap_, 0);
+    iris_add_signal_(dev, &errand, signal, value, op);
+    iris_submit_(dev, &errand, dev->heap_, 0, IRIS_THREAD);
+}
+
+#endif

@@ -1,0 +1,216 @@
+/* What holds only, or is hard only, when some peers are not mapped. */
+#include <iris/kernel.h>
+
+typedef struct remote_args {
+    iris_device dev;
+    char *to, *from;
+    uint64_t *signal;
+    size_t bytes;
+    uint64_t value;
+    int peer, witness;
+} remote_args;
+
+/* The data goes to one rank, and the signal to another. */
+IRIS_KERNEL(put_then_tell_another, remote_args, args)
+{
+    for (size_t at = 0; at < args->bytes; at += 8192)
+        iris_put(args->dev, args->to + at, args->from + at, 8192, args->peer, IRIS_BLOCK);
+    if (iris_thread_index() == 0)
+        iris_signal(args->dev, args->signal, args->value, IRIS_SIGNAL_SET, args->witness);
+}
+
+IRIS_KERNEL(put_with_signal, remote_args, args)
+{
+    iris_put_signal(args->dev, args->to, args->from, args->bytes, args->signal, args->value,
+                    IRIS_SIGNAL_ADD, args->peer, IRIS_BLOCK);
+}
+
+/* Far more threads than the queue has slots each write a word, read it back, and count. */
+IRIS_KERNEL(flood, remote_args, args)
+{
+    uint64_t *word = (uint64_t *)(void *)args->to + iris_global_index();
+    uint64_t sent = args->value + iris_global_index(), found = 0;
+    iris_put(args->dev, word, &sent, 8, args->peer, IRIS_THREAD);
+    iris_get(args->dev, &found, word, 8, args->peer, IRIS_THREAD);
+    iris_signal(args->dev, args->signal, found == sent, IRIS_SIGNAL_ADD, args->peer);
+}
+
+IRIS_KERNEL(list_mapped, remote_args, args)
+{
+    for (int peer = -1; peer <= args->dev.num_ranks; peer++)
+        args->to[peer + 1] = (char)iris_is_mapped(args->dev, peer);
+}
+
+#if IRIS_TARGET_CPU
+
+#include "scenario.h"
+
+#include <stdlib.h>
+
+static remote_args new_args(const world *w, const iris_kernel *kernel, size_t bytes)
+{
+    OK(iris_kernel_load(w->ctx, kernel));
+    remote_args args = {w->dev, allocate(w, bytes), .bytes = bytes, .peer = w->next};
+    args.from = allocate(w, bytes);
+    args.signal = allocate(w, 16);
+    return args;
+}
+
+void ranks_know_which_peers_are_mapped(world *w)
+{
+    const remote_args args = new_args(w, &list_mapped, 16);
+    char in_kernel[16];
+    LAUNCH(w, list_mapped, GRID(1, 1), args, NULL);
+    OK(iris_read(w->ctx, in_kernel, args.to, sizeof in_kernel, w->rank, NULL));
+    CHECK(!in_kernel[0] && !in_kernel[w->size + 1] && !maps_all(w));
+    for (int peer = 0; peer < w->size; peer++) {
+        iris_rank_info info = IRIS_RANK_INFO_INIT;
+        OK(iris_get_rank_info(w->ctx, peer, &info));
+        const bool together = leader_of(w, peer) == leader_of(w, w->rank);
+        CHECK(info.mapped == together && in_kernel[peer + 1] == together);
+    }
+}
+
+/* Rank 0 writes to a rank that it does not map, and tells each other rank in turn. */
+void a_signal_follows_puts_to_other_ranks(world *w)
+{
+    remote_args args = new_args(w, &put_then_tell_another, 768 * KIB);
+    unsigned char *found = malloc(args.bytes);
+    for (args.peer = 1; leader_of(w, args.peer) == 0;)
+        args.peer++;
+    for (int round = 1; round <= 4 * w->size; round++) {
+        const size_t tail = args.bytes - 8;
+        args.value = (uint64_t)round;
+        args.witness = round % (w->size - 1) + 1;
+        if (w->rank == 0) {
+            write_data(w, args.from, args.bytes, 0, round);
+            LAUNCH(w, put_then_tell_another, GRID(1, round % 2 ? 1 : 3), args, NULL);
+        } else if (w->rank == args.witness) {
+            OK(iris_wait_signal(w->ctx, args.signal, IRIS_CMP_EQ, args.value, NULL));
+            OK(iris_read(w->ctx, found, args.to + tail, 8, args.peer, NULL));
+            for (size_t i = 0; i < 8; i++)
+                CHECK(found[i] == byte_for(tail + i, 0, round));
+        }
+        OK(iris_barrier(w->ctx));
+    }
+    free(found);
+}
+
+/* The sizes lie on both sides of a slot, of a message that carries its data, and of a chunk. */
+void data_of_any_size_precedes_its_signal(world *w)
+{
+    static const size_t sizes[] = {0,       1,           16384,       16385, 48 * KIB, 48 * KIB + 1,
+                                   MIB + 1, 4 * MIB + 9, 17 * MIB + 3};
+    remote_args args = new_args(w, &put_with_signal, 18 * MIB);
+    args.value = 1;
+    for (int round = 0; round < 2 * (int)COUNT_OF(sizes); round++) {
+        args.bytes = sizes[round / 2];
+        unsigned char *data = new_data(args.bytes, w->rank, round);
+        if (round % 2) {
+            OK(iris_write_signal(w->ctx, args.to, data, args.bytes, args.signal, 1, IRIS_SIGNAL_ADD,
+                                 w->next, NULL));
+        } else {
+            OK(iris_write(w->ctx, args.from, data, args.bytes, w->rank, NULL));
+            LAUNCH(w, put_with_signal, GRID(1, 3), args, NULL);
+        }
+        OK(iris_wait_signal(w->ctx, args.signal, IRIS_CMP_EQ, (uint64_t)round + 1, NULL));
+        CHECK(holds_data(w, args.to, args.bytes, w->previous, round));
+        memset(data, 0, args.bytes);
+        OK(iris_read(w->ctx, data, args.to, args.bytes, w->next, NULL));
+        for (size_t i = 0; i < args.bytes; i += 61)
+            CHECK(data[i] == byte_for(i, w->rank, round));
+        OK(iris_barrier(w->ctx));
+        OK(iris_memset(w->ctx, args.to, 0, args.bytes, w->next, NULL));
+        OK(iris_barrier(w->ctx));
+        CHECK(holds_zeros(w, args.to, args.bytes));
+        OK(iris_barrier(w->ctx));
+        free(data);
+    }
+}
+
+void more_threads_than_slots_share_the_queue(world *w)
+{
+    remote_args args = new_args(w, &flood, 8 * 600);
+    args.value = (uint64_t)w->rank << 32;
+    LAUNCH(w, flood, GRID(3, 200), args, NULL);
+    OK(iris_barrier(w->ctx));
+    CHECK(word_at(w, args.signal, w->rank) == 600 &&
+          word_at(w, args.to + 8 * 599, w->rank) == ((uint64_t)w->previous << 32) + 599);
+}
+
+/* Rank 1 makes no call of the library until rank 0 has finished with its heap. */
+void a_busy_target_serves_its_peers(world *w)
+{
+    const remote_args args = new_args(w, &put_with_signal, 3 * MIB);
+    if (w->rank == 0) {
+        write_data(w, args.to, args.bytes, 1, 0);
+        CHECK(word_at(w, args.to, 1) != 0);
+        OK(iris_write_signal(w->ctx, NULL, NULL, 0, args.signal, 1, IRIS_SIGNAL_SET, 1, NULL));
+    } else if (w->rank == 1) {
+        for (const double end = now() + 30; !__atomic_load_n(args.signal, __ATOMIC_ACQUIRE);)
+            CHECK(now() < end);
+        CHECK(holds_data(w, args.to, args.bytes, 0, 0));
+    }
+}
+
+void a_put_outside_the_heap_fails_and_holds_back_its_signal(world *w)
+{
+    remote_args args = new_args(w, &put_then_tell_another, 8192);
+    args.to += HEAP_BYTES - 8;
+    args.value = 1;
+    args.peer = 1;
+    for (args.witness = 0; w->rank == 0 && args.witness < w->size; args.witness++) {
+        FAILS(iris_launch(w->ctx, &put_then_tell_another, GRID(1, 1), &args, sizeof args, NULL),
+              IRIS_ERR_ARGUMENT, "to rank 1 failed");
+        SAYS("not within the heap");
+    }
+    OK(iris_barrier(w->ctx));
+    CHECK(word_at(w, args.signal, w->next) == 0);
+}
+
+static int count_connections(iris_context *ctx, void *argument)
+{
+    const world w = world_of(ctx, false);
+    char *block = allocate(&w, 8);
+    const int before = count_holdings().descriptors;
+    (void)argument;
+    OK(iris_barrier(ctx));
+    if (w.rank == 1)
+        write_data(&w, block, 8, 2, 0);
+    OK(iris_barrier(ctx));
+    CHECK((count_holdings().descriptors > before) == (w.rank == 1 || w.rank == 2));
+    return 0;
+}
+
+void connections_are_made_on_first_use(world *w)
+{
+    const iris_options options = small_heap();
+    OK(iris_run(w->size + 1, IRIS_RUN_PROCESSES, &options, count_connections, NULL));
+}
+
+static int use_every_relay(iris_context *ctx, void *argument)
+{
+    const world w = world_of(ctx, false);
+    int64_t *word = allocate(&w, 8), own = w.rank;
+    int all[IRIS_MAX_MAPPED];
+    void *block;
+    (void)argument;
+    OK(iris_host_all_gather(ctx, all, &w.rank, sizeof w.rank));
+    for (int rank = 0; rank < w.size; rank++)
+        CHECK(all[rank] == rank);
+    FAILS(iris_alloc(ctx, w.rank == 17 ? 9 : 8, &block), IRIS_ERR_MISMATCH, "9 bytes");
+    OK(iris_write(ctx, word, &own, 8, w.rank, NULL));
+    OK(iris_all_reduce(ctx, word, word, 1, IRIS_INT64, IRIS_SUM, NULL));
+    CHECK(word_at(&w, word, w.rank) == (uint64_t)(w.size * (w.size - 1) / 2));
+    return 0;
+}
+
+/* More than sixteen hosts make the tree of relays two levels deep. */
+void many_hosts_meet_through_a_tree(world *w)
+{
+    const iris_options options = small_heap();
+    (void)w;
+    OK(iris_run(19, IRIS_RUN_PROCESSES, &options, use_every_relay, NULL));
+}
+
+#endif
