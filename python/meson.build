@@ -8,9 +8,14 @@ package_folder = python.get_install_dir(pure: false) / 'iris_shmem'
 
 extension_sources = files(
   'extension/buffer.c',
+  'extension/collectives.c',
+  'extension/constants.c',
+  'extension/context.c',
   'extension/dlpack.c',
   'extension/dtypes.c',
   'extension/errors.c',
+  'extension/heap.c',
+  'extension/lifetime.c',
   'extension/module.c',
   'extension/span.c',
 )

@@ -18,6 +18,8 @@
 
 /* Each topic adds its types and functions to the module: see the list in module.c. */
 int iris_py_add_errors(PyObject *module);
+int iris_py_add_constants(PyObject *module);
+int iris_py_add_context(PyObject *module);
 int iris_py_add_spans(PyObject *module);
 int iris_py_add_buffer(PyObject *module);
 

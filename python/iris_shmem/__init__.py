@@ -1,6 +1,13 @@
 """One-sided communication between GPUs. The manual is docs/python.md."""
 
+from logging import DEBUG as DEBUG
+from logging import ERROR as ERROR
+from logging import INFO as INFO
+from logging import WARNING as WARNING
+from typing import TYPE_CHECKING
+
 from . import _core
+from ._bench import do_bench as do_bench
 from ._core import Buffer as Buffer
 from ._errors import ArgumentError as ArgumentError
 from ._errors import BusyError as BusyError
@@ -14,5 +21,30 @@ from ._errors import PeerError as PeerError
 from ._errors import SystemCallError as SystemCallError
 from ._errors import TimeoutError as TimeoutError
 from ._errors import UnsupportedError as UnsupportedError
+from ._iris import Iris as Iris
+from ._iris import iris as iris
+from ._log import logger as logger
+from ._log import set_logger_level as set_logger_level
 
 __version__ = _core.version
+
+if TYPE_CHECKING:
+    from ._triton import atomic_add as atomic_add
+    from ._triton import atomic_and as atomic_and
+    from ._triton import atomic_cas as atomic_cas
+    from ._triton import atomic_max as atomic_max
+    from ._triton import atomic_min as atomic_min
+    from ._triton import atomic_or as atomic_or
+    from ._triton import atomic_sub as atomic_sub
+    from ._triton import atomic_xchg as atomic_xchg
+    from ._triton import atomic_xor as atomic_xor
+    from ._triton import copy as copy
+    from ._triton import get as get
+    from ._triton import load as load
+    from ._triton import put as put
+    from ._triton import store as store
+    from ._triton import translate as translate
+    from ._triton_signals import signal as signal
+    from ._triton_signals import wait as wait
+else:
+    from ._lazy import triton_call as __getattr__  # noqa: F401

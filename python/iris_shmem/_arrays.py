@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,11 +19,16 @@ Shape = SupportsIndex | Iterable[SupportsIndex]
 
 
 def to_shape(size: Shape) -> tuple[int, ...]:
-    sizes = size if isinstance(size, Iterable) and getattr(size, "ndim", 1) else [size]
+    sizes = size if isinstance(size, Iterable) and getattr(size, "ndim", True) else [size]
     shape = tuple(map(operator.index, sizes))  # type: ignore[arg-type]
     if any(length < 0 for length in shape):
         raise ArgumentError(f"the shape {shape} has a negative size")
     return shape
+
+
+def check_shareable(dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise ArgumentError("Python objects cannot be shared; choose a dtype of plain data")
 
 
 def to_numpy(
@@ -34,9 +39,8 @@ def to_numpy(
     offset: int = 0,
 ) -> NDArray[Any]:
     """The strides and the offset are in bytes."""
-    if np.dtype(dtype).hasobject:
-        raise ArgumentError("Python objects cannot be shared; choose a dtype of plain data")
-    return np.ndarray(shape, dtype, buffer, offset, strides)
+    check_shareable(np.dtype(dtype))
+    return np.ndarray(shape, dtype, cast(memoryview, buffer), offset, strides)
 
 
 def to_torch(

@@ -1,0 +1,105 @@
+/* The library's constants, and the table through which Triton kernels reach a context. */
+#include "context.h"
+
+#include <iris/device/shared_state.h>
+
+/* The table is an array of int64: these entries, GUARDS bases that fault, a base for each rank, and
+ * more that fault. Kernels get a pointer to the base of rank 0. */
+enum table_entry {
+    TABLE_WATCH,
+    TABLE_CONTROL,
+    TABLE_TIMEOUT,
+    TABLE_OWN_BASE,
+    TABLE_GUARDS,
+    TABLE_BASES = 32
+};
+
+#define GUARDS_AFTER 256
+
+PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused)
+{
+    (void)unused;
+    const iris_py_context *context = (iris_py_context *)self;
+    if (iris_py_check_usable(context) < 0)
+        return NULL;
+    const size_t count = TABLE_BASES + (size_t)context->size + GUARDS_AFTER;
+    PyObject *result = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(uint64_t)));
+    if (!result)
+        return NULL;
+    uint64_t *table = (void *)PyByteArray_AS_STRING(result);
+    const iris_device device = iris_get_device(context->ctx);
+    table[TABLE_WATCH] = (uintptr_t)device.watch_;
+    table[TABLE_CONTROL] = (uintptr_t)device.control_;
+    table[TABLE_TIMEOUT] = device.timeout_;
+    table[TABLE_OWN_BASE] = (uintptr_t)device.heap_;
+    for (size_t i = TABLE_GUARDS; i < count; i++)
+        table[i] = (uintptr_t)device.heap_ + (uint64_t)device.deltas_[IRIS_MAX_MAPPED];
+    const iris_status status =
+        iris_get_heap_bases(context->ctx, table + TABLE_BASES, (size_t)context->size);
+    if (status == IRIS_OK)
+        return result;
+    Py_DECREF(result);
+    return iris_py_raise(status);
+}
+
+#define CONSTANT(name) #name, name
+#define IN_WATCH(field) "watch." #field, offsetof(iris_watch_, field)
+
+static const struct {
+    const char *name;
+    size_t value;
+} constants[] = {
+    {CONSTANT(IRIS_SUM)},
+    {CONSTANT(IRIS_MIN)},
+    {CONSTANT(IRIS_MAX)},
+    {CONSTANT(IRIS_SIGNAL_SET)},
+    {CONSTANT(IRIS_SIGNAL_ADD)},
+    {CONSTANT(IRIS_CMP_EQ)},
+    {CONSTANT(IRIS_CMP_NE)},
+    {CONSTANT(IRIS_CMP_GT)},
+    {CONSTANT(IRIS_CMP_GE)},
+    {CONSTANT(IRIS_CMP_LT)},
+    {CONSTANT(IRIS_CMP_LE)},
+    {CONSTANT(IRIS_FAULT_TIMEOUT_)},
+    {CONSTANT(IRIS_FAULT_ABANDONED_)},
+    {CONSTANT(STREAM_BARRIER)},
+    {CONSTANT(BROADCAST)},
+    {CONSTANT(ALL_GATHER)},
+    {CONSTANT(ALL_TO_ALL)},
+    {CONSTANT(REDUCE_SCATTER)},
+    {CONSTANT(ALL_REDUCE)},
+    {CONSTANT(REFUSAL)},
+    {CONSTANT(TABLE_WATCH)},
+    {CONSTANT(TABLE_CONTROL)},
+    {CONSTANT(TABLE_TIMEOUT)},
+    {CONSTANT(TABLE_OWN_BASE)},
+    {CONSTANT(TABLE_BASES)},
+    {IN_WATCH(clock)},
+    {IN_WATCH(rank_is_gone)},
+    {IN_WATCH(stalled)},
+    {IN_WATCH(faults_read)},
+    {IN_WATCH(faults_written)},
+    {IN_WATCH(fault.kind)},
+    {IN_WATCH(fault.line)},
+    {IN_WATCH(fault.peer)},
+    {IN_WATCH(fault.detail)},
+    {IN_WATCH(fault.offset)},
+    {IN_WATCH(fault.wanted)},
+    {IN_WATCH(fault.seen)},
+    {"control.faults_claimed", offsetof(iris_control_, faults_claimed)},
+};
+
+int iris_py_add_constants(PyObject *module)
+{
+    PyObject *by_name = PyDict_New();
+    int code = by_name ? 0 : -1;
+    for (size_t i = 0; code == 0 && i < sizeof constants / sizeof *constants; i++) {
+        PyObject *value = PyLong_FromSize_t(constants[i].value);
+        code = value ? PyDict_SetItemString(by_name, constants[i].name, value) : -1;
+        Py_XDECREF(value);
+    }
+    if (code == 0)
+        code = PyModule_AddObjectRef(module, "constants", by_name);
+    Py_XDECREF(by_name);
+    return code;
+}

@@ -1,0 +1,217 @@
+/* Context: starting and closing. */
+#include "context.h"
+
+#include <structmember.h>
+
+typedef struct bootstrap {
+    PyObject *all_gather;
+    int size;
+    PyObject *type, *value, *traceback; /* what it raised */
+} bootstrap;
+
+static int call_all_gather(const bootstrap *start, void *all, const void *mine, size_t bytes,
+                           double timeout)
+{
+    PyObject *result =
+        PyObject_CallFunction(start->all_gather, "y#d", mine, (Py_ssize_t)bytes, timeout);
+    if (!result)
+        return 1;
+    const size_t total = bytes * (size_t)start->size;
+    const bool fits = PyBytes_Check(result) && (size_t)PyBytes_GET_SIZE(result) == total;
+    if (fits)
+        memcpy(all, PyBytes_AS_STRING(result), total);
+    else
+        iris_py_fail(IRIS_ERR_MISMATCH, "the ranks are at different steps of starting a context");
+    Py_DECREF(result);
+    return !fits;
+}
+
+static int gather(void *user, void *all, const void *mine, size_t bytes, double timeout)
+{
+    bootstrap *start = user;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const int code = start->type || call_all_gather(start, all, mine, bytes, timeout);
+    if (code == 0)
+        iris_py_release_parked(); /* the peers have let go by now, and the new heap comes later */
+    else if (!start->type)
+        PyErr_Fetch(&start->type, &start->value, &start->traceback);
+    PyGILState_Release(state);
+    return code;
+}
+
+/* The all-gather may also fail while start-up unwinds from the real cause. */
+static void raise_cause(iris_status status, bootstrap *start)
+{
+    if (start->type &&
+        (status == IRIS_ERR_SYSTEM || !PyErr_GivenExceptionMatches(start->type, PyExc_Exception))) {
+        PyErr_Restore(start->type, start->value, start->traceback);
+        return;
+    }
+    iris_py_raise(status);
+    Py_XDECREF(start->type);
+    Py_XDECREF(start->value);
+    Py_XDECREF(start->traceback);
+}
+
+static iris_status describe(iris_py_context *self)
+{
+    iris_rank_info info = IRIS_RANK_INFO_INIT;
+    const iris_status status = iris_get_rank_info(self->ctx, self->rank, &info);
+    if (status == IRIS_OK) {
+        snprintf(self->backend, sizeof self->backend, "%s", info.backend);
+        self->gpu = info.gpu;
+        self->heap = iris_get_device(self->ctx).heap_;
+        self->heap_size = info.heap_size;
+    }
+    return status;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"rank",    "size",    "all_gather", "heap_size",
+                            "timeout", "backend", "gpu",        NULL};
+    iris_options options = IRIS_OPTIONS_INIT;
+    bootstrap start = {0};
+    int rank, gpu;
+    Py_ssize_t heap_size;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "iiOndzi:Context", names, &rank, &start.size,
+                                     &start.all_gather, &heap_size, &options.timeout,
+                                     &options.backend, &gpu))
+        return NULL;
+    options.heap_size = (size_t)heap_size;
+    options.gpu = gpu < 0 || gpu == INT_MAX ? 0 : IRIS_GPU(gpu);
+    iris_py_context *self = (iris_py_context *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->generation = iris_py_generation();
+    self->rank = rank;
+    self->size = start.size;
+    iris_py_release_parked();
+
+    PyThreadState *thread = PyEval_SaveThread();
+    iris_status status = iris_init(rank, start.size, gather, &start, &options, &self->ctx);
+    PyEval_RestoreThread(thread);
+    if (status == IRIS_OK)
+        status = describe(self);
+    if (status == IRIS_OK)
+        return &self->base;
+    raise_cause(status, &start);
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void destroy(PyObject *self)
+{
+    iris_py_release((iris_py_context *)self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+/* Completes the work of all ranks, and finds out whether any still has a tensor. */
+static iris_status meet_to_close(iris_py_context *self, char *in_use, bool *anywhere)
+{
+    iris_status status = iris_barrier(self->ctx);
+    if (status == IRIS_OK)
+        status = iris_host_all_gather(self->ctx, in_use, in_use + self->size, 1);
+    *anywhere = status != IRIS_OK || memchr(in_use, true, (size_t)self->size);
+    return status;
+}
+
+static int close_with_peers(iris_py_context *self)
+{
+    char *in_use = calloc((size_t)self->size + 1, 1);
+    if (!in_use) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    in_use[self->size] = (char)(self->users > 0);
+    bool anywhere = true;
+    iris_py_call call;
+    int code = iris_py_begin(&call, self, true);
+    if (code == 0) {
+        const iris_status met = meet_to_close(self, in_use, &anywhere);
+        code = iris_py_end(&call, met);
+    }
+    free(in_use);
+    if (code < 0 || anywhere || self->users) /* the last is a thread that raced with this call */
+        return code;
+    iris_context *ctx = self->ctx;
+    self->closed = true;
+    self->ctx = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const iris_status status = iris_finalize(ctx);
+    PyEval_RestoreThread(thread);
+    return status == IRIS_OK || iris_py_raise(status) ? 0 : -1;
+}
+
+static PyObject *close_context(PyObject *object, PyObject *together)
+{
+    iris_py_context *self = (iris_py_context *)object;
+    if (self->closed || self->generation != iris_py_generation())
+        Py_RETURN_NONE;
+    int code = 0;
+    if (together == Py_True && !self->interrupted) {
+        if (self->in_collective)
+            return iris_py_fail(IRIS_ERR_BUSY, "another thread is in a collective call");
+        code = close_with_peers(self);
+    }
+    self->closed = true;
+    iris_interrupt(self->ctx);
+    if (self->users == 0)
+        iris_py_release(self);
+    iris_py_release_parked();
+    return code < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *rank_info(PyObject *object, PyObject *argument)
+{
+    const iris_py_context *self = (iris_py_context *)object;
+    iris_rank_info info = IRIS_RANK_INFO_INIT;
+    int rank;
+    if (!PyArg_Parse(argument, "i", &rank) || iris_py_check_usable(self) < 0)
+        return NULL;
+    const iris_status status = iris_get_rank_info(self->ctx, rank, &info);
+    return status == IRIS_OK ? Py_BuildValue("iN", info.processors, PyBool_FromLong(info.mapped))
+                             : iris_py_raise(status);
+}
+
+static PyMethodDef methods[] = {
+    {"close", close_context, METH_O},
+    {"rank_info", rank_info, METH_O},
+    {"allocate", iris_py_allocate, METH_O},
+    {"holds", iris_py_holds, METH_O},
+    {"peer_buffer", iris_py_peer_buffer, METH_VARARGS},
+    {"kernel_table", iris_py_kernel_table, METH_NOARGS},
+    {"move", iris_py_move, METH_VARARGS},
+    {"signal", iris_py_signal, METH_VARARGS},
+    {"barrier", iris_py_barrier, METH_NOARGS},
+    {"sync", iris_py_sync, METH_O},
+    {"host_broadcast", iris_py_host_broadcast, METH_VARARGS},
+    {"collective", IRIS_PY_METHOD(iris_py_collective), METH_FASTCALL},
+    {NULL},
+};
+
+static PyMemberDef members[] = {
+    {"gpu", T_INT, offsetof(iris_py_context, gpu), READONLY},
+    {"backend", T_STRING_INPLACE, offsetof(iris_py_context, backend), READONLY},
+    {"heap_size", T_ULONG, offsetof(iris_py_context, heap_size), READONLY},
+    {"closed", T_BOOL, offsetof(iris_py_context, closed), READONLY},
+    {NULL},
+};
+
+static PyTypeObject context_type = {
+    IRIS_PY_TYPE_HEAD,
+    .tp_name = "iris_shmem._core.Context",
+    .tp_basicsize = sizeof(iris_py_context),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = create,
+    .tp_dealloc = destroy,
+    .tp_methods = methods,
+    .tp_members = members,
+};
+
+int iris_py_add_context(PyObject *module)
+{
+    if (iris_py_watch_forks() < 0 || PyType_Ready(&iris_py_block_type) < 0)
+        return -1;
+    return PyModule_AddType(module, &context_type);
+}

@@ -1,0 +1,75 @@
+/* A context, and what the files that work on one share. */
+#ifndef IRIS_PYTHON_CONTEXT_H
+#define IRIS_PYTHON_CONTEXT_H
+
+#include "extension.h"
+
+typedef struct iris_py_context {
+    PyObject base;
+    iris_context *ctx; /* NULL once it is released */
+    /* Its blocks and its calls in progress. The last of them releases a context that is closed. */
+    size_t users;
+    unsigned generation; /* of the process: a forked child must leave the context alone */
+    bool closed, interrupted, in_collective;
+    int rank, size, gpu;
+    char backend[8];
+    char *heap;
+    size_t heap_size;
+} iris_py_context;
+
+/* A call into the library, from iris_py_begin() to iris_py_end(). Between the two, the thread has
+ * no GIL, and Python's signal handlers run if the call waits. */
+typedef struct iris_py_call {
+    iris_py_context *context;
+    PyThreadState *thread;
+    bool collective, interrupted;
+} iris_py_call;
+
+int iris_py_check_usable(const iris_py_context *context);
+int iris_py_begin(iris_py_call *call, iris_py_context *context, bool collective);
+int iris_py_end(iris_py_call *call, iris_status status);
+
+static inline PyObject *iris_py_end_with_none(iris_py_call *call, iris_status status)
+{
+    return iris_py_end(call, status) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* lifetime.c */
+
+int iris_py_watch_forks(void);
+unsigned iris_py_generation(void);
+void iris_py_drop_user(iris_py_context *context);
+
+/* Ends a context that nothing uses any more, without waiting for its peers. */
+void iris_py_release(iris_py_context *context);
+
+/* Returns the memory of GPU contexts that could not be released at the time. */
+void iris_py_release_parked(void);
+
+/* The methods of Context, by file. Their signatures are in _core.pyi. */
+
+extern PyTypeObject iris_py_block_type;
+
+enum iris_py_collective {
+    STREAM_BARRIER,
+    BROADCAST,
+    ALL_GATHER,
+    ALL_TO_ALL,
+    REDUCE_SCATTER,
+    ALL_REDUCE,
+    REFUSAL
+};
+
+PyObject *iris_py_allocate(PyObject *self, PyObject *size);
+PyObject *iris_py_holds(PyObject *self, PyObject *array);
+PyObject *iris_py_peer_buffer(PyObject *self, PyObject *args);
+PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused);
+PyObject *iris_py_move(PyObject *self, PyObject *args);
+PyObject *iris_py_signal(PyObject *self, PyObject *args);
+
+PyObject *iris_py_barrier(PyObject *self, PyObject *unused);
+PyObject *iris_py_sync(PyObject *self, PyObject *stream);
+PyObject *iris_py_host_broadcast(PyObject *self, PyObject *args);
+PyObject *iris_py_collective(PyObject *self, PyObject *const *args, Py_ssize_t count);
+
+#endif

@@ -1,0 +1,100 @@
+"""The heap without PyTorch, peers' copies, and copies and signals from the host."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, Literal, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._arrays import Shape, check_shareable, to_numpy, to_shape, to_torch
+from ._core import Buffer, constants, span_of
+from ._errors import ArgumentError, OutOfMemoryError, UnsupportedError
+from ._rank import Rank, look_up
+
+_Array = TypeVar("_Array")
+
+SIGNAL_OPS = {name: constants[f"IRIS_SIGNAL_{name.upper()}"] for name in ("set", "add")}
+COMPARISONS = {
+    name: constants[f"IRIS_CMP_{name.upper()}"] for name in ("eq", "ne", "gt", "ge", "lt", "le")
+}
+
+
+def count_bytes(shape: tuple[int, ...], item_bytes: int) -> int:
+    size = math.prod(shape) * item_bytes
+    if size > sys.maxsize:
+        raise OutOfMemoryError(f"the shape {shape} is larger than any heap")
+    return size
+
+
+class Memory(Rank):
+    def array(self, shape: Shape, dtype: DTypeLike = float) -> NDArray[Any]:
+        """Collective. A NumPy array of zeros on the heap, which the cpu backend alone can offer."""
+        with self._before_allocating():
+            if self._gpu >= 0:
+                raise UnsupportedError(
+                    f"NumPy cannot address a heap on {self.device}; use buffer() with read() and "
+                    "write(), or pass backend='cpu' to iris()"
+                )
+            sizes, item = to_shape(shape), np.dtype(dtype)
+            check_shareable(item)
+            size = count_bytes(sizes, item.itemsize)
+        return to_numpy(self._context.allocate(size), sizes, item)
+
+    def buffer(self, shape: Shape, dtype: DTypeLike = "uint8") -> Buffer:
+        """Collective. Zeros on the heap, for any library's from_dlpack(). "bfloat16" works too."""
+        with self._before_allocating():
+            sizes = to_shape(shape)
+            name, item_bytes = _describe_for_dlpack(dtype)
+            size = count_bytes(sizes, item_bytes)
+        return self._context.allocate(size).view(sizes, name)
+
+    def is_symmetric(self, tensor: object) -> bool:
+        """Whether a tensor, an array or a Buffer lies in this rank's heap."""
+        return self._context.holds(tensor)
+
+    def peer_view(self, tensor: _Array, rank: int) -> _Array:
+        """That rank's copy of a tensor, array or Buffer of the heap, or of any view of one."""
+        local: Any = tensor
+        torch = sys.modules.get("torch")
+        theirs = self._context.peer_buffer(local, rank)
+        if isinstance(local, Buffer):
+            return cast(_Array, theirs.view(local.shape, local.dtype))
+        if isinstance(local, np.ndarray):
+            first = local.ctypes.data - span_of(local, strided=True)[0]
+            return cast(_Array, to_numpy(theirs, local.shape, local.dtype, local.strides, first))
+        if torch and isinstance(local, torch.Tensor):
+            return cast(_Array, to_torch(theirs, local.shape, local.dtype, local.stride()))
+        raise TypeError(f"expected a tensor, a NumPy array or a Buffer, not {type(local).__name__}")
+
+    def write(self, remote: object, local: object, rank: int) -> None:
+        """Copies `local`, any memory, into that rank's copy of `remote`, on the current stream."""
+        self._context.move(remote, local, rank, True, self._stream())
+
+    def read(self, local: object, remote: object, rank: int) -> None:
+        """The reverse of write(). With `local` in host memory, both are complete on return."""
+        self._context.move(remote, local, rank, False, self._stream())
+
+    def signal(
+        self, flag: object, value: int, rank: int, op: Literal["set", "add"] = "set"
+    ) -> None:
+        """Changes that rank's copy of one int64 of the heap, after the current stream's work."""
+        self._context.signal(flag, value, look_up(SIGNAL_OPS, "op", op), rank, self._stream())
+
+    def wait(
+        self, flag: object, value: int, cmp: Literal["eq", "ne", "gt", "ge", "lt", "le"] = "ge"
+    ) -> None:
+        """Holds the current stream until this rank's `flag`, unsigned, compares so with `value`."""
+        how = look_up(COMPARISONS, "cmp", cmp)
+        self._context.signal(flag, value, how, self.cur_rank, self._stream())
+
+
+def _describe_for_dlpack(dtype: DTypeLike) -> tuple[str, int]:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return dtype, 2
+    item = np.dtype(dtype)
+    if item.kind not in "biufc" or item.char in "gG" or not item.isnative:
+        raise ArgumentError(f"DLPack has no type for {item}")
+    return item.name, item.itemsize

@@ -1,0 +1,210 @@
+"""One rank's membership of a group: starting, closing, and what it knows about itself."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import math
+import operator
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._bootstrap import find_ranks
+from ._errors import ArgumentError, Error, UnsupportedError
+from ._log import logger
+
+if TYPE_CHECKING:
+    import torch
+
+Backend = Literal["auto", "cpu", "cuda", "hip"]
+_Self = TypeVar("_Self", bound="Rank")
+
+# To the library, stream 0 means "complete on return". CUDA has this other name for the default one.
+_CUDA_LEGACY_STREAM = 1
+
+
+def look_up(choices: Mapping[str, int], what: str, name: str) -> int:
+    if not isinstance(name, str) or name not in choices:
+        raise ArgumentError(f"{what} is {name!r}; expected one of {list(choices)}")
+    return choices[name]
+
+
+def _to_heap_size(heap_size: Any) -> int:
+    if heap_size is None:
+        return 0
+    whole = isinstance(heap_size, float) and heap_size.is_integer()
+    size = int(heap_size) if whole else operator.index(heap_size)
+    if not 0 < size <= sys.maxsize:
+        raise ArgumentError(f"heap_size is {heap_size}; expected bytes, from 1 to 2**63 - 1")
+    return size
+
+
+def _to_timeout(timeout: float | None) -> float:
+    if timeout is not None and not timeout > 0:
+        raise ArgumentError(f"timeout is {timeout}; expected seconds above 0, or math.inf for none")
+    return -1 if timeout == math.inf else timeout or 0
+
+
+def _choose_gpu(asked: int | None, implied: int | None) -> int:
+    """-1 leaves it to the library."""
+    if asked is not None:
+        if not 0 <= asked < 1 << 16:
+            raise ArgumentError(f"gpu is {asked}; expected a device's ordinal")
+        return asked
+    if os.environ.get("IRIS_GPU"):
+        return -1
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and torch.cuda.current_device():
+        return int(torch.cuda.current_device())
+    return -1 if implied is None else implied
+
+
+class Rank:
+    cur_rank: int
+    num_ranks: int
+    heap_size: int
+    backend: str
+    device: str
+    """As PyTorch names it: "cpu", or "cuda:0" on any vendor's GPU."""
+
+    def __init__(
+        self,
+        heap_size: int | None = None,
+        *,
+        group: Any = None,
+        backend: Backend | None = None,
+        gpu: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        options = _to_heap_size(heap_size), _to_timeout(timeout), backend
+        rank, size, all_gather, implied_gpu = find_ranks(group)
+        context = _core.Context(rank, size, all_gather, *options, _choose_gpu(gpu, implied_gpu))
+        self._context = context
+        self._gpu = context.gpu
+        self._collective_stream = 0
+        self.cur_rank, self.num_ranks = rank, size
+        self.heap_size, self.backend = context.heap_size, context.backend
+        self.device = "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
+        torch = sys.modules.get("torch")
+        if torch and self._gpu >= 0 and torch.cuda.is_available():
+            torch.cuda.set_device(self._gpu)  # Triton launches on the current device
+        context.barrier()  # no rank ends, and takes its store along, while another still reads it
+
+    def close(self) -> None:
+        """Collective. Ends the context; its tensors stay valid for as long as they live."""
+        self._context.close(True)
+
+    @property
+    def closed(self) -> bool:
+        return self._context.closed
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._context.close(kind is None)  # a rank that has failed waits for nobody
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else ""
+        return f"<Iris rank {self.cur_rank} of {self.num_ranks} on {self.device}{state}>"
+
+    def get_rank(self) -> int:
+        return self.cur_rank
+
+    def get_num_ranks(self) -> int:
+        return self.num_ranks
+
+    def get_device(self) -> torch.device:
+        return self._torch().device(self.device)
+
+    def get_cu_count(self) -> int:
+        """The GPU's multiprocessors, or the threads that run a CPU kernel."""
+        return self._context.rank_info(self.cur_rank)[0]
+
+    def is_mapped(self, rank: int) -> bool:
+        """Whether kernels and peer_view() reach that rank's heap."""
+        return self._context.rank_info(rank)[1]
+
+    def get_heap_bases(self) -> torch.Tensor:
+        """Each rank's heap address, for the Triton calls. Pass this very tensor, not a copy."""
+        if self.closed:
+            raise ArgumentError("the context is closed")
+        return self._heap_bases
+
+    heap_bases = property(get_heap_bases)
+
+    @functools.cached_property
+    def _heap_bases(self) -> torch.Tensor:
+        table = np.frombuffer(self._context.kernel_table(), np.int64)
+        first = _core.constants["TABLE_BASES"]
+        return self._torch().tensor(table, device=self.device)[first : first + self.num_ranks]
+
+    def barrier(self) -> None:
+        """Collective. Completes this rank's work on every stream, then meets the others."""
+        if self._gpu >= 0:
+            # Waiting for a whole GPU cannot be interrupted, but waiting for a stream can.
+            try:
+                for stream in {self._stream(), self._collective_stream} - {0}:
+                    self._context.sync(stream)
+            except Error:
+                with contextlib.suppress(Error):
+                    self._context.allocate(None)  # fails the peers' barrier too
+                raise
+        self._context.barrier()
+        self._collective_stream = 0
+
+    def synchronize(self) -> None:
+        """Waits for the current stream, and raises what its kernels and collectives ran into."""
+        self._context.sync(self._stream())
+
+    def debug(self, message: object) -> None:
+        self._log(logging.DEBUG, message)
+
+    def info(self, message: object) -> None:
+        self._log(logging.INFO, message)
+
+    def warning(self, message: object) -> None:
+        self._log(logging.WARNING, message)
+
+    def error(self, message: object) -> None:
+        self._log(logging.ERROR, message)
+
+    def _log(self, level: int, message: object) -> None:
+        rank, size = self.cur_rank, self.num_ranks
+        extra = {"iris_rank": rank, "iris_num_ranks": size}
+        logger.log(level, "[Iris] [%d/%d] %s", rank, size, message, extra=extra, stacklevel=3)
+
+    def _torch(self) -> Any:
+        try:
+            import torch
+        except ImportError as error:
+            raise UnsupportedError(
+                "tensors need PyTorch; install it, or use array() or buffer()"
+            ) from error
+        if self._gpu >= 0 and (self.backend == "hip") != bool(torch.version.hip):
+            raise UnsupportedError(f"this PyTorch was not built for the {self.backend} backend")
+        return torch
+
+    def _stream(self) -> int:
+        """PyTorch's current stream on this rank's GPU, or 0."""
+        torch = sys.modules.get("torch") if self._gpu >= 0 else None
+        if not torch or not torch.cuda.is_initialized():
+            return 0
+        handle: int = torch._C._cuda_getCurrentRawStream(self._gpu)
+        return handle or (_CUDA_LEGACY_STREAM if self.backend == "cuda" else 0)
+
+    @contextlib.contextmanager
+    def _before_allocating(self) -> Iterator[None]:
+        """An error within fails the allocation on the other ranks too."""
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(Error):
+                self._context.allocate(None)
+            raise

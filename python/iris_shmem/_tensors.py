@@ -1,0 +1,168 @@
+"""PyTorch's constructors, on the heap.
+
+Each is collective, and returns once every rank's tensor is filled, so peers may use it at once. A
+tensor is freed when it is collected, and its place is reused once all ranks have freed theirs.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from ._arrays import Shape, to_shape, to_torch
+from ._errors import ArgumentError
+from ._memory import Memory, count_bytes
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    out: torch.Tensor | None
+    dtype: torch.dtype | None
+    layout: torch.layout | None
+    device: torch.device | str | int | None
+    requires_grad: bool
+    pin_memory: bool
+
+
+class LayoutOptions(Options, total=False):
+    memory_format: torch.memory_format
+
+
+class RandomOptions(Options, total=False):
+    generator: torch.Generator | None
+
+
+def _sized(sizes: tuple[Shape, ...], size: Shape | None) -> tuple[Any, ...]:
+    """The arguments for sizes that come one by one, as a sequence, or by keyword."""
+    return sizes if size is None else (*sizes, size)
+
+
+class Tensors(Memory):
+    def empty(
+        self, *sizes: Shape, size: Shape | None = None, **options: Unpack[LayoutOptions]
+    ) -> torch.Tensor:
+        return self._construct("empty", _sized(sizes, size), {**options})
+
+    def zeros(
+        self, *sizes: Shape, size: Shape | None = None, **options: Unpack[Options]
+    ) -> torch.Tensor:
+        return self._construct("zeros", _sized(sizes, size), {**options})
+
+    def ones(
+        self, *sizes: Shape, size: Shape | None = None, **options: Unpack[Options]
+    ) -> torch.Tensor:
+        return self._construct("ones", _sized(sizes, size), {**options})
+
+    def full(self, size: Shape, fill_value: complex, **options: Unpack[Options]) -> torch.Tensor:
+        sizes = (size,) if isinstance(size, int) else size
+        return self._construct("full", (sizes, fill_value), {**options})
+
+    def empty_like(self, input: torch.Tensor, **options: Unpack[LayoutOptions]) -> torch.Tensor:
+        return self._construct("empty_like", (input,), {**options})
+
+    def zeros_like(self, input: torch.Tensor, **options: Unpack[LayoutOptions]) -> torch.Tensor:
+        return self._construct("zeros_like", (input,), {**options})
+
+    def arange(
+        self,
+        start: float = 0,
+        end: float | None = None,
+        step: float = 1,
+        **options: Unpack[Options],
+    ) -> torch.Tensor:
+        limits = (0, start) if end is None else (start, end)
+        return self._construct("arange", (*limits, step), {**options})
+
+    def linspace(
+        self, start: complex, end: complex, steps: int, **options: Unpack[Options]
+    ) -> torch.Tensor:
+        return self._construct("linspace", (start, end, steps), {**options})
+
+    def rand(
+        self, *sizes: Shape, size: Shape | None = None, **options: Unpack[RandomOptions]
+    ) -> torch.Tensor:
+        return self._construct("rand", _sized(sizes, size), {**options})
+
+    def randn(
+        self, *sizes: Shape, size: Shape | None = None, **options: Unpack[RandomOptions]
+    ) -> torch.Tensor:
+        return self._construct("randn", _sized(sizes, size), {**options})
+
+    def randint(
+        self,
+        *arguments: Shape,
+        low: int | None = None,
+        high: int | None = None,
+        size: Shape | None = None,
+        **options: Unpack[RandomOptions],
+    ) -> torch.Tensor:
+        """randint(high, size) or randint(low, high, size)."""
+        named = (value for value in (low, high, size) if value is not None)
+        return self._construct("randint", (*arguments, *named), {**options})
+
+    def uniform(
+        self, size: Shape, low: float = 0.0, high: float = 1.0, dtype: torch.dtype | None = None
+    ) -> torch.Tensor:
+        with self._before_allocating():
+            dtype = self._torch().float32 if dtype is None else dtype
+            sizes = to_shape(size)
+        tensor = self.empty(sizes, dtype=dtype)
+        with self._before_allocating():
+            tensor.uniform_(low, high)
+        self.barrier()
+        return tensor
+
+    def _check_placement(self, torch: Any, device: Any, layout: Any, pin_memory: bool) -> None:
+        if layout not in (None, torch.strided) or pin_memory:
+            raise ArgumentError("a tensor on the heap is strided, and is not pinned")
+        wanted = torch.device(self.device if device is None else device)
+        own = torch.device(self.device)
+        if wanted.type != own.type or wanted.index not in (None, max(self._gpu, 0)):
+            raise ArgumentError(
+                f"device is {wanted}, but this rank's heap is on {own} (the {self.backend} backend)"
+            )
+
+    def _construct(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """PyTorch itself works out the shape and the type, on its meta device, and then fills."""
+        out, requires_grad = options.pop("out", None), options.pop("requires_grad", False)
+        if out is not None:
+            return self._refill(out, name, arguments, options).requires_grad_(requires_grad)
+        with self._before_allocating():
+            model = self._model(name, arguments, options).requires_grad_(requires_grad)
+            size = count_bytes(tuple(model.shape), model.element_size())
+        tensor = to_torch(self._context.allocate(size), model.shape, model.dtype, model.stride())
+        if not name.startswith(("zeros", "empty")):
+            with self._before_allocating():
+                getattr(self._torch(), name)(*arguments, out=tensor, **options)
+            self.barrier()  # or the fill might erase what a faster peer writes
+        return tensor.requires_grad_(requires_grad)
+
+    def _model(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        torch = self._torch()
+        placement = (options.pop(key, None) for key in ("device", "layout", "pin_memory"))
+        self._check_placement(torch, *placement)
+        shaping = {key: value for key, value in options.items() if key != "generator"}
+        if name == "linspace":  # its meta kernel takes seconds to import
+            start, end, steps = arguments
+            sample = torch.linspace(start, end, min(steps, 1), device="cpu", **shaping)
+            return sample.new_empty(steps, device="meta")
+        model = getattr(torch, name)(*arguments, device="meta", **shaping)
+        self._check_placement(torch, None, model.layout, False)
+        return model
+
+    def _refill(
+        self, out: Any, name: str, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """With `out`, nothing is allocated and the call is local."""
+        options["dtype"] = options.get("dtype") or out.dtype
+        model = self._model(name, arguments, options)
+        if out.numel() and not self.is_symmetric(out):
+            raise ArgumentError("out is not on this context's heap")
+        if (out.numel(), out.dtype) != (model.numel(), model.dtype):
+            raise ArgumentError(
+                f"out has {out.numel()} elements of {out.dtype}, not {model.numel()} of {model.dtype}"
+            )
+        shaped = out if out.shape == model.shape else out.view(model.shape)
+        return getattr(self._torch(), name)(*arguments, out=shaped, **options)

@@ -1,0 +1,183 @@
+"""Signal and wait for Triton kernels. They follow <iris/device/wait.h>, and share its watch."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from ._core import constants
+from ._triton import translate
+
+_INTERPRETED = triton.knobs.runtime.interpret
+
+
+def _constant(name: str, origin: int = 0) -> tl.constexpr:
+    return tl.constexpr(constants[name] - origin)
+
+
+# Entries in front of the heap bases.
+_WATCH, _CONTROL, _TIMEOUT, _OWN_BASE = (
+    _constant(f"TABLE_{name}", constants["TABLE_BASES"])
+    for name in ("WATCH", "CONTROL", "TIMEOUT", "OWN_BASE")
+)
+_CLOCK, _RANK_IS_GONE, _STALLED, _FAULTS_READ, _FAULTS_WRITTEN = (
+    _constant(f"watch.{name}")
+    for name in ("clock", "rank_is_gone", "stalled", "faults_read", "faults_written")
+)
+_KIND, _LINE, _PEER, _DETAIL, _OFFSET, _WANTED, _SEEN = (
+    _constant(f"watch.fault.{name}")
+    for name in ("kind", "line", "peer", "detail", "offset", "wanted", "seen")
+)
+_FAULTS_CLAIMED = _constant("control.faults_claimed")
+_TIMED_OUT, _ABANDONED = _constant("IRIS_FAULT_TIMEOUT_"), _constant("IRIS_FAULT_ABANDONED_")
+_EQ, _NE, _GT, _GE, _LT, _LE = (
+    _constant(f"IRIS_CMP_{name}") for name in ("EQ", "NE", "GT", "GE", "LT", "LE")
+)
+
+_POLLS_PER_LOOK = tl.constexpr(4 if _INTERPRETED else 512)  # the watch is far from a GPU
+_MOST_THREADS = tl.constexpr(1024)
+_HAS_ATOMIC_STORE = tl.constexpr(hasattr(tl, "atomic_store"))
+
+
+@tl.core.builtin
+def _compiled_for(family: tl.constexpr, _semantic: Any = None) -> tl.constexpr:
+    return tl.constexpr(str(_semantic.builder.options.arch).startswith(family.value))
+
+
+if _INTERPRETED:
+    _compiled_for = lambda family: False  # noqa: E731, F811
+
+
+@triton.jit
+def signal(
+    pointer: tl.tensor,
+    value: tl.tensor,
+    from_rank: tl.tensor,
+    to_rank: tl.tensor,
+    heap_bases: tl.tensor,
+    op: tl.constexpr = "set",
+) -> None:
+    """Sets or adds to ("add") one integer of `to_rank`, after this program's earlier accesses."""
+    tl.static_assert(op == "set" or op == "add", 'op must be "set" or "add"')
+    _check_signal(pointer)
+    remote = translate(pointer, from_rank, to_rank, heap_bases)
+    if _compiled_for("gfx9"):  # its barrier does not wait for a wavefront's stores
+        tl.inline_asm_elementwise("s_waitcnt vmcnt(0)", "=v,~{memory}", [], tl.int32, False, 1)
+    tl.debug_barrier()
+    if op == "add":
+        tl.atomic_add(remote, value, sem="release", scope="sys")
+    elif _HAS_ATOMIC_STORE:
+        tl.atomic_store(remote, value, sem="release", scope="sys")
+    else:
+        tl.atomic_xchg(remote, value, sem="release", scope="sys")
+
+
+@triton.jit
+def wait(
+    pointer: tl.tensor, value: tl.tensor, heap_bases: tl.tensor, cmp: tl.constexpr = "ge"
+) -> tl.tensor:
+    """Waits until one integer of this rank compares so with `value`, and returns whether it did.
+
+    It gives up at the deadline, or when a rank is gone. The host's next call then raises.
+    """
+    _check_signal(pointer)
+    wanted = tl.cast(value, pointer.dtype.element_ty)
+    # One thread makes a scalar atomic for all, so the program's threads loop alike.
+    seen = tl.atomic_add(pointer, 0, sem="acquire", scope="sys")
+    if not _holds(seen, wanted, cmp):
+        seen, verdict = _poll(pointer, wanted, heap_bases, cmp)
+        if not _holds(seen, wanted, cmp):
+            _report(verdict, pointer, wanted, seen, heap_bases, cmp)
+    tl.debug_barrier()
+    return _holds(seen, wanted, cmp)
+
+
+@triton.jit
+def _check_signal(pointer: tl.tensor) -> None:
+    tl.static_assert(len(pointer.shape) == 0, "a signal is one pointer, not a block of them")
+    tl.static_assert(pointer.dtype.element_ty.is_int(), "a signal is an integer")
+
+
+@triton.jit
+def _holds(seen: tl.tensor, wanted: tl.tensor, cmp: tl.constexpr) -> tl.tensor:
+    if cmp == "eq":
+        return seen == wanted
+    elif cmp == "ne":
+        return seen != wanted
+    elif cmp == "gt":
+        return seen > wanted
+    elif cmp == "ge":
+        return seen >= wanted
+    elif cmp == "lt":
+        return seen < wanted
+    else:
+        tl.static_assert(cmp == "le", 'cmp must be "eq", "ne", "gt", "ge", "lt" or "le"')
+        return seen <= wanted
+
+
+@triton.jit
+def _at(address: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return address.to(tl.pointer_type(dtype))
+
+
+@triton.jit
+def _peek(address: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """A word that the host changes, the same for all threads. Not every bus carries atomics."""
+    lanes = tl.arange(0, _MOST_THREADS)
+    if _compiled_for("gfx"):
+        word = tl.load(_at(address, dtype) + lanes, lanes == 0, 0, cache_modifier=".cv")
+    else:
+        word = tl.load(_at(address, dtype) + lanes, lanes == 0, 0, volatile=True)
+    return tl.sum(word)
+
+
+@triton.jit
+def _poll(
+    pointer: tl.tensor, wanted: tl.tensor, heap_bases: tl.tensor, cmp: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Gives the last value, acquired, and the kind of fault that ended the wait, if any."""
+    watch, timeout = tl.load(heap_bases + _WATCH), tl.load(heap_bases + _TIMEOUT)
+    deadline = tl.full((), 0, tl.int64)
+    verdict, polls = tl.full((), 0, tl.int32), tl.full((), 0, tl.int32)
+    seen = tl.atomic_add(pointer, 0, sem="relaxed", scope="sys")
+    while ~_holds(seen, wanted, cmp) & (verdict == 0):
+        polls = (polls + 1) % _POLLS_PER_LOOK
+        if polls == 0:
+            now = _peek(watch + _CLOCK, tl.int64)
+            deadline = tl.where(deadline == 0, now + timeout, deadline)
+            late = (timeout != 0) & ((now >= deadline) | (_peek(watch + _STALLED, tl.int32) != 0))
+            verdict = tl.where(late, _TIMED_OUT, verdict)
+            verdict = tl.where(_peek(watch + _RANK_IS_GONE, tl.int32) != 0, _ABANDONED, verdict)
+        # This comes after the verdict, for a signal that was sent just before a death.
+        seen = tl.atomic_add(pointer, 0, sem="relaxed", scope="sys")
+    latest = tl.atomic_add(pointer, 0, sem="acquire", scope="sys")
+    return tl.where(_holds(seen, wanted, cmp), seen, latest), verdict
+
+
+@triton.jit
+def _report(
+    kind: tl.tensor,
+    pointer: tl.tensor,
+    wanted: tl.tensor,
+    seen: tl.tensor,
+    heap_bases: tl.tensor,
+    cmp: tl.constexpr,
+) -> None:
+    """Leaves a record for the host, unless an earlier one is still unread."""
+    watch = tl.load(heap_bases + _WATCH)
+    claims = _at(tl.load(heap_bases + _CONTROL) + _FAULTS_CLAIMED, tl.int32)
+    tl.store(_at(watch + _STALLED, tl.int32), 1, kind == _TIMED_OUT)
+    read = _peek(watch + _FAULTS_READ, tl.int32)
+    if tl.atomic_cas(claims, read, read + 1, sem="acq_rel", scope="sys") == read:
+        code = _EQ * (cmp == "eq") + _NE * (cmp == "ne") + _GT * (cmp == "gt")
+        code += _GE * (cmp == "ge") + _LT * (cmp == "lt") + _LE * (cmp == "le")
+        offset = pointer.to(tl.int64) - tl.load(heap_bases + _OWN_BASE)
+        tl.store(_at(watch + _KIND, tl.int32), kind)
+        tl.store(_at(watch + _LINE, tl.int32), 0)
+        tl.store(_at(watch + _PEER, tl.int32), -1)
+        tl.store(_at(watch + _DETAIL, tl.int32), code)
+        tl.store(_at(watch + _OFFSET, tl.int64), offset)
+        tl.store(_at(watch + _WANTED, tl.int64), wanted)
+        tl.store(_at(watch + _SEEN, tl.int64), seen)
+        tl.atomic_xchg(claims, read + 1, sem="acq_rel", scope="sys")  # Triton has no bare fence
+        tl.store(_at(watch + _FAULTS_WRITTEN, tl.int32), read + 1)
