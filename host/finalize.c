@@ -37,18 +37,27 @@ static bool await_unmapping(const iris_context *ctx, double timeout)
     return true;
 }
 
-static void leave(iris_context *ctx, bool announced)
+static void let_go_of_peers(iris_context *ctx, double patience)
 {
     if (ctx->network)
-        iris_network_leave(ctx->network, announced ? ctx->settings.timeout : LEAVING_GRACE);
+        iris_network_leave(ctx->network, patience);
     iris_destroy_streams_and_events(ctx);
     iris_destroy_graphs(ctx);
     iris_window_close_imports(&ctx->heap.window);
     iris_board_mark(ctx->meeting.boards[ctx->rank], IRIS_LEFT);
+}
+
+static bool may_free_heap(const iris_context *ctx, double patience)
+{
     const bool outlives_owner = ctx->heap.window.own->segment.fd >= 0;
-    iris_context_release(
-        ctx,
-        outlives_owner || await_unmapping(ctx, announced ? ctx->settings.timeout : LEAVING_GRACE));
+    return outlives_owner || await_unmapping(ctx, patience);
+}
+
+static void leave(iris_context *ctx, bool announced)
+{
+    const double patience = announced ? ctx->settings.timeout : LEAVING_GRACE;
+    let_go_of_peers(ctx, patience);
+    iris_context_release(ctx, may_free_heap(ctx, patience));
 }
 
 /* Ends this rank's own waits, which nobody may answer any more. */
@@ -125,20 +134,17 @@ iris_status iris_leave(iris_context *ctx)
     if (ctx->owned_by_launcher)
         return iris_report(ctx, __func__,
                            iris_fail(IRIS_ERR_ARGUMENT, "iris_run ends this context itself"));
-    iris_board *own = ctx->meeting.boards[ctx->rank];
-    const iris_status drained = atomic_load(&own->presence) == IRIS_PRESENT
-                                    ? iris_report(ctx, __func__, iris_drain(ctx))
-                                    : IRIS_OK;
-    if (drained == IRIS_ERR_TIMEOUT) {
-        leave_everything_in_place(ctx);
-        return drained;
+    iris_status drained = IRIS_OK;
+    if (atomic_load(&ctx->meeting.boards[ctx->rank]->presence) == IRIS_PRESENT) {
+        drained = iris_report(ctx, __func__, iris_drain(ctx));
+        if (drained == IRIS_ERR_TIMEOUT) {
+            leave_everything_in_place(ctx);
+            return drained;
+        }
+        let_go_of_peers(ctx, LEAVING_GRACE);
     }
-    if (ctx->heap.window.own->segment.fd < 0) {
-        iris_window_close_imports(&ctx->heap.window);
-        iris_board_mark(own, IRIS_LEFT);
-        if (!await_unmapping(ctx, 1e-6))
-            return IRIS_PENDING;
-    }
-    leave(ctx, false);
+    if (!may_free_heap(ctx, 1e-6))
+        return IRIS_PENDING;
+    iris_context_release(ctx, true);
     return drained;
 }

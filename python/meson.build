@@ -28,6 +28,7 @@ extension = python.extension_module('_core', extension_sources,
   dependencies: [python.dependency().as_system(), threads],
   gnu_symbol_visibility: 'hidden',
   install: wheel,
+  install_tag: 'python-runtime',
   subdir: 'iris_shmem',
 )
 

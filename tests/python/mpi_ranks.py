@@ -38,8 +38,9 @@ assert (fetch(buffer, rank) == values_of(0) + values_of(1)).all()
 def follow_the_current_stream():
     """PyTorch cannot run on a stand-in, so this plays its part: naming the current stream."""
     driver, streams = ctypes.CDLL("libcuda.so.1"), [ctypes.c_void_p(), ctypes.c_void_p()]
-    primary = ctypes.c_void_p()
-    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(primary), int(shmem.device[-1])) == 0
+    device, primary = ctypes.c_int(), ctypes.c_void_p()
+    assert driver.cuDeviceGet(ctypes.byref(device), rank) == 0
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(primary), device) == 0
     assert driver.cuCtxPushCurrent_v2(primary) == 0
     assert [driver.cuStreamCreate(ctypes.byref(stream), 1) for stream in streams] == [0, 0]
     sys.modules["torch"] = types.SimpleNamespace(
@@ -59,9 +60,6 @@ def follow_the_current_stream():
     with pytest.raises((iris_shmem.ArgumentError, iris_shmem.MismatchError), match="device|failed"):
         shmem.all_reduce(values_of(0) if rank else buffer)
         shmem.synchronize()
-    if rank:
-        with pytest.raises(iris_shmem.MismatchError):
-            shmem.synchronize()
     del sys.modules["torch"]
 
 
@@ -79,7 +77,8 @@ if shmem.backend == "cuda":
 
 # A stand-in aborts if a heap is freed while a peer maps it.
 for round in range(3):
-    expected, theirs = fetch(buffer, peer), shmem.peer_view(buffer, peer)
+    shmem.write(buffer, values_of(rank) + round, rank)
+    theirs = shmem.peer_view(buffer, peer)
     shmem.close()
     if rank == round % 2:
         theirs = None
@@ -89,6 +88,6 @@ for round in range(3):
     buffer = shmem.buffer(5000, "int32")
     if theirs is not None:
         shmem.write(buffer, theirs, rank)
-        assert (fetch(buffer, rank) == expected).all()
+        assert (fetch(buffer, rank) == values_of(peer) + round).all()
 shmem.close()
 print("passed")

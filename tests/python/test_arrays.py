@@ -1,5 +1,7 @@
 """The heap through NumPy and DLPack, and copies and signals from the host."""
 
+import os
+import subprocess
 import sys
 
 import iris_shmem
@@ -116,3 +118,22 @@ def test_bad_copies_and_signals_are_refused(shmem):
     ]:
         with pytest.raises(iris_shmem.ArgumentError, match=cause):
             attempt()
+
+
+def has_ucx():
+    return subprocess.run("pkg-config --exists ucx", shell=True).returncode == 0
+
+
+@pytest.mark.skipif(not has_ucx(), reason="needs UCX")
+@on_ranks()
+def test_a_rank_behind_the_network_is_reached_by_copies_and_not_by_views(_):
+    os.environ.update(IRIS_TRANSPORT="ucx", UCX_NET_DEVICES="lo", UCX_TLS="tcp")
+    with iris_shmem.iris(1 << 20) as shmem:
+        array, peer = shmem.array(3, np.int64), 1 - shmem.cur_rank
+        assert shmem.is_mapped(shmem.cur_rank) and not shmem.is_mapped(peer)
+        with pytest.raises(iris_shmem.UnsupportedError, match="through the network"):
+            shmem.peer_view(array, peer)
+        shmem.write(array, np.arange(3) + 10 * peer, peer)
+        shmem.barrier()
+        assert array[2] == 2 + 10 * shmem.cur_rank
+        assert shmem.all_reduce(array).tolist() == [10, 12, 14]

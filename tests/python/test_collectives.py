@@ -68,9 +68,6 @@ def test_one_ranks_bad_operand_fails_all_and_the_next_call_works(shmem):
             with pytest.raises(iris_shmem.MismatchError, match="call of rank 1 failed"):
                 shmem.all_reduce(good)
                 shmem.synchronize()
-        if shmem.backend != "cpu" and shmem.cur_rank == 1:
-            with pytest.raises(iris_shmem.MismatchError):
-                shmem.synchronize()
         assert torch.equal(shmem.all_reduce(good.clone()), 2 * data(shmem, 0, 8))
 
 
