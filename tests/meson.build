@@ -9,16 +9,18 @@ foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'remote', 's
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
 scenario_sources += files('scenarios/interrupt.c')
-scenario_dep = declare_dependency(
-  link_with: static_library('scenarios', scenario_sources, dependencies: iris_dep),
-  dependencies: [iris_dep, threads, dl],
-)
+scenario_library = static_library('scenarios', scenario_sources, include_directories: public_includes)
+scenario_dep = declare_dependency(link_with: scenario_library, dependencies: [iris_dep, threads, dl])
 test_programs = [
   executable('scenarios', 'scenarios/main.c', dependencies: scenario_dep),
   executable('wrong_byte_bench', 'programs/wrong_byte_bench.c', dependencies: bench_dep),
   executable('sharing-cases', 'agents/vendor.c', 'sharing/main.c', 'sharing/memory.c',
              'sharing/misuse.c', 'sharing/mover.c', dependencies: internals_dep),
 ]
+if ucx.found()
+  test_programs += executable('gpu_aware_ucx', 'programs/gpu_aware_ucx.c',
+                              link_with: scenario_library, dependencies: internals_dep)
+endif
 if mpi.found()
   test_programs += executable('scenarios-on-hosts', 'scenarios/hosts.c',
                               dependencies: [scenario_dep, mpi])

@@ -1,6 +1,7 @@
 /* Device memory is a memfd. Its device address is inaccessible, and it is really mapped a fixed
  * distance higher, so differences between device addresses hold for both. */
 #include "sim.h"
+#include "standin.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -61,6 +62,12 @@ uintptr_t sim_alias(uintptr_t address)
 bool sim_is_device_address(uintptr_t address)
 {
     return arena && address - arena < ARENA_BYTES;
+}
+
+void *standin_host_view(const void *pointer)
+{
+    const uintptr_t address = (uintptr_t)pointer;
+    return (void *)(sim_is_device_address(address) ? sim_alias(address) : address);
 }
 
 static size_t ledger_offset(uint64_t size)

@@ -21,4 +21,7 @@ __attribute__((visibility("default"))) int standin_fail_call(int n);
  * and context references. */
 __attribute__((visibility("default"))) int standin_live_objects(void);
 
+/* An address under which host code reaches device memory; any other address as it is. */
+__attribute__((visibility("default"))) void *standin_host_view(const void *pointer);
+
 #endif

@@ -80,6 +80,15 @@ Test(across_hosts, programs_run_over_ucx_or_say_why_not)
     EXPECT_RUN(0, "other hosts: through UCX 1.", "$BUILD/tools/iris_info");
 }
 
+Test(across_hosts, gpu_memory_is_staged_only_if_ucx_does_not_take_it)
+{
+    need("the CUDA backend", "test -e $BUILD/tests/standin/libcuda.so.1");
+    EXPECT_RUN(0, "copied through pinned buffers",
+               STAND_IN
+               " IRIS_BACKEND=cuda IRIS_TRANSPORT=ucx $BUILD/bench/store_bench -d -n 1 -z 3M");
+    EXPECT_RUN(0, "went to UCX directly", STAND_IN " $BUILD/tests/gpu_aware_ucx");
+}
+
 Test(across_hosts, one_host_never_loads_ucx)
 {
     EXPECT_RUN(0, "0\n", "{ LD_DEBUG=files $BUILD/examples/hello 2>&1 | grep -c libuc; } || true");
