@@ -416,8 +416,6 @@ void iris_links_go_down(iris_network *network)
 
 iris_status iris_link_explain(const iris_network *network, const iris_peer_link *link)
 {
-    if (!link)
-        return iris_fail_no_memory();
     if (link->timed_out)
         return iris_fail(IRIS_ERR_TIMEOUT,
                          "rank %d has not answered for %g s; check its process, its host and the "

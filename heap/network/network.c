@@ -275,8 +275,10 @@ iris_status iris_network_start(const iris_network_parts *parts, iris_bootstrap *
 {
     if (status == IRIS_OK)
         status = create(parts, bootstrap, device, out);
-    IRIS_TRY(iris_bootstrap_agree(bootstrap, status));
+    status = iris_bootstrap_agree(bootstrap, status);
     iris_network *network = *out;
+    if (status != IRIS_OK || !network)
+        return status;
     IRIS_TRY(swap_addresses(network, bootstrap));
     iris_log(parts->logger, IRIS_LOG_INFO, "%d of %d ranks are reached through UCX %s%s",
              bootstrap->size - network->layout->size, bootstrap->size,

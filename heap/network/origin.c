@@ -264,7 +264,7 @@ typedef struct open_puts {
 
 static bool is_open_put(const iris_operation *operation)
 {
-    return operation->errand.kind == IRIS_ERRAND_PUT_ && !operation->failed &&
+    return operation->errand.kind == IRIS_ERRAND_PUT_ && operation->link && !operation->failed &&
            (operation->data_to_issue || operation->link->acknowledged < operation->data_number);
 }
 
@@ -341,12 +341,24 @@ static void turn_into_put(iris_network *network, uint64_t ticket)
     network->stirred = true;
 }
 
+static void finish(iris_network *network, uint64_t ticket)
+{
+    operation_of(network, ticket)->finished = true;
+    iris_race_release(&request_of(network, ticket)->done);
+    __atomic_store_n(&request_of(network, ticket)->done, ticket + 1, __ATOMIC_RELEASE);
+}
+
 static void advance(iris_network *network, uint64_t ticket, open_puts *earlier)
 {
     iris_operation *operation = operation_of(network, ticket);
     iris_peer_link *link = operation->link;
     iris_status status = IRIS_OK;
-    if (!operation->failed && (!link || (link->closed && !has_arrived(operation))))
+    if (!link) {
+        fail(network, operation, iris_fail_no_memory());
+        finish(network, ticket);
+        return;
+    }
+    if (!operation->failed && link->closed && !has_arrived(operation))
         status = iris_link_explain(network, link);
     else if ((operation->data_to_issue || operation->signal_to_issue) &&
              link->blocked_in_pass != network->passes)
@@ -365,9 +377,7 @@ static void advance(iris_network *network, uint64_t ticket, open_puts *earlier)
         turn_into_put(network, ticket);
         return;
     }
-    operation->finished = true;
-    iris_race_release(&request_of(network, ticket)->done);
-    __atomic_store_n(&request_of(network, ticket)->done, ticket + 1, __ATOMIC_RELEASE);
+    finish(network, ticket);
 }
 
 static bool retire_requests(iris_network *network)

@@ -66,7 +66,7 @@ static void send_to(iris_network *network, int rank, enum iris_message_kind kind
     if (!iris_link_works(link))
         return;
     /* A copy, because the bulletin's is written again whether or not this has been sent. */
-    iris_payload payload = {.owned = records ? malloc(records->bytes) : NULL};
+    iris_payload payload = {.owned = records ? malloc(records->bytes + 1) : NULL};
     if (payload.owned) {
         payload.data = memcpy(payload.owned, records->start, records->bytes);
         payload.bytes = records->bytes;
@@ -141,7 +141,7 @@ static void append_absent(digest *records, uint32_t ranks)
 
 static void append_all(digest *records, const char *from, size_t bytes)
 {
-    for (size_t at = 0; at < bytes;) {
+    for (size_t at = 0; from && at < bytes;) {
         const iris_record *record = (const iris_record *)(const void *)(from + at);
         append(records, &record->said, record->ranks, record + 1, record->bulk_bytes);
         at += iris_record_bytes(record);
@@ -152,7 +152,7 @@ static iris_status check_records(const iris_network *network, const iris_arrival
                                  uint32_t ranks)
 {
     size_t at = 0;
-    while (ranks && arrival->bytes - at >= sizeof(iris_record)) {
+    while (ranks && arrival->data && arrival->bytes - at >= sizeof(iris_record)) {
         const iris_record *record = (const iris_record *)(const void *)(arrival->data + at);
         if (record->ranks - 1 >= ranks || iris_record_bytes(record) > arrival->bytes - at ||
             record->bulk_bytes > iris_bulk_room(network->layout->ranks))

@@ -1,5 +1,7 @@
 #include "lib/network/ucx.h"
 
+#include "lib/sanitizer.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -83,6 +85,9 @@ static iris_status open_library(void)
 {
     /* A UCX that the program or its MPI has loaded stays as they set it up. */
     const bool in_use = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD) != NULL;
+    /* UCX hooks a call that ending threads make, at a point where the race check crashes. */
+    if (!in_use && iris_race_check_is_on())
+        setenv("UCX_MEM_EVENTS", "n", 0);
     stack_t signal_stack;
     sigaltstack(NULL, &signal_stack);
     void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);

@@ -52,6 +52,7 @@ typedef struct __attribute__((aligned(64))) iris_flag_ {
 #define IRIS_BARRIER_STAGES_ 12
 
 /* Device memory in front of each heap. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is fixed */
 typedef struct iris_control_ {
     iris_vec16 sink;         /* a checked build sends refused accesses here */
     uint32_t faults_claimed; /* elects the one thread that writes a fault */
