@@ -19,6 +19,15 @@ extension_sources = files(
   'extension/module.c',
   'extension/span.c',
 )
+extension_sources += files(
+  'extension/agent.c',
+  'extension/agent_blocks.c',
+  'extension/agent_integers.c',
+  'extension/agent_memory.c',
+  'extension/agent_peers.c',
+  'extension/transfer.c',
+  'extension/transfer_making.c',
+)
 
 # The library is linked in and hidden, so the package never meets another libiris.
 extension = python.extension_module('_core', extension_sources,
@@ -34,7 +43,8 @@ extension = python.extension_module('_core', extension_sources,
 
 if wheel
   install_subdir('iris_shmem', install_dir: package_folder, strip_directory: true,
-                 exclude_directories: ['__pycache__', 'nixl/__pycache__'],
+                 exclude_directories: ['__pycache__', 'nixl/__pycache__',
+                                       'nixl/_stand_in/__pycache__'],
                  install_tag: 'python-runtime')
   subdir_done()
 endif

@@ -22,6 +22,7 @@ int iris_py_add_constants(PyObject *module);
 int iris_py_add_context(PyObject *module);
 int iris_py_add_spans(PyObject *module);
 int iris_py_add_buffer(PyObject *module);
+int iris_py_add_agents(PyObject *module);
 
 /* errors.c */
 

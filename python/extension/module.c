@@ -3,7 +3,7 @@
 
 static int (*const topics[])(PyObject *module) = {
     iris_py_add_errors, iris_py_add_constants, iris_py_add_context,
-    iris_py_add_spans,  iris_py_add_buffer,
+    iris_py_add_spans,  iris_py_add_buffer,    iris_py_add_agents,
 };
 
 static PyModuleDef definition = {

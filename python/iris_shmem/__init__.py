@@ -7,8 +7,16 @@ from logging import WARNING as WARNING
 from typing import TYPE_CHECKING
 
 from . import _core
+from ._agent import Agent as Agent
+from ._agent import Event as Event
+from ._agent import Registration as Registration
+from ._agent_blocks import Blocks as Blocks
+from ._agent_blocks import Region as Region
+from ._agent_peer import Peer as Peer
 from ._bench import do_bench as do_bench
 from ._core import Buffer as Buffer
+from ._core import deserialize_blocks as deserialize_blocks
+from ._core import serialize_blocks as serialize_blocks
 from ._errors import ArgumentError as ArgumentError
 from ._errors import BusyError as BusyError
 from ._errors import CancelledError as CancelledError
@@ -25,6 +33,9 @@ from ._iris import Iris as Iris
 from ._iris import iris as iris
 from ._log import logger as logger
 from ._log import set_logger_level as set_logger_level
+from ._transfer import BlockList as BlockList
+from ._transfer import Transfer as Transfer
+from ._transfer import TransferInfo as TransferInfo
 
 __version__ = _core.version
 

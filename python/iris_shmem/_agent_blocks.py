@@ -1,0 +1,96 @@
+"""Naming the memory of a transfer. The extension reads these classes directly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ._errors import ArgumentError
+
+MemoryKind = Literal["host", "device", "vmm_device", "vmm_host"]
+
+# A sequence, an array or a tensor of integers; where a size or a start is asked for, also one.
+Integers = Any
+
+# Blocks, a Region, a contiguous tensor or array, or a list of those.
+Memory = Any
+
+
+class Blocks(NamedTuple):
+    """Blocks of `nbytes` at each `start`: an address, or an offset into the named `region`.
+
+    With a `count`, each start begins a run of that many blocks, `stride` bytes apart.
+    """
+
+    start: Integers
+    nbytes: Integers
+    region: str | None = None
+    count: int = 1  # type: ignore[assignment]
+    stride: int = 0
+
+
+@dataclass(frozen=True)
+class Region:
+    """Registered memory, of this agent or of a peer. `region[a:b]` is a range of its bytes."""
+
+    name: str | None
+    address: int
+    nbytes: int
+    kind: MemoryKind
+    gpu: int | None
+    read_only: bool
+
+    @property
+    def _whole(self) -> Blocks:
+        return Blocks(self._origin, self.nbytes, self.name)
+
+    @property
+    def _origin(self) -> int:
+        return 0 if self.name else self.address
+
+    def __getitem__(self, span: slice) -> Blocks:
+        if not isinstance(span, slice) or span.step not in (None, 1):
+            raise TypeError("a region takes a slice of bytes without a step, such as [8:16]")
+        start = span.start or 0
+        stop = self.nbytes if span.stop is None else span.stop
+        if not 0 <= start <= stop <= self.nbytes:
+            raise ArgumentError(f"[{start}:{stop}] is not within a region of {self.nbytes} bytes")
+        return Blocks(self._origin + start, stop - start, self.name)
+
+    def blocks(self, offsets: Integers, nbytes: Integers) -> Blocks:
+        """A block of `nbytes` at each offset."""
+        if self.name:
+            return Blocks(offsets, nbytes, self.name)
+        # The library would let an address stray into a neighbouring region.
+        starts, sizes = _as_array(offsets), _as_array(nbytes)
+        strays = (starts < 0) | (sizes < 0) | (starts > self.nbytes - sizes)
+        if strays.any():
+            raise ArgumentError(
+                f"block {strays.argmax()} is not within a region of {self.nbytes} bytes"
+            )
+        return Blocks(starts + self.address, sizes if sizes.ndim else int(sizes))
+
+    def pages(self, nbytes: int) -> Blocks:
+        """The whole region, cut into blocks of `nbytes`."""
+        if nbytes <= 0 or self.nbytes % nbytes:
+            raise ArgumentError(f"{self.nbytes} bytes are not a whole number of pages of {nbytes}")
+        return Blocks(self._origin, nbytes, self.name, self.nbytes // nbytes, nbytes)
+
+
+def _as_array(integers: Integers) -> np.ndarray[Any, np.dtype[np.int64]]:
+    array = np.asarray(integers.cpu() if hasattr(integers, "cpu") else integers)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"expected integers, not an array of {array.dtype}")
+    return array.astype(np.int64, copy=False)
+
+
+class Rows:
+    """Aligned uint64 rows of (address, bytes, device), or with (stride, count) behind those."""
+
+    __slots__ = ("_columns", "_table")
+
+    def __init__(self, table: Any, columns: int) -> None:
+        self._table = table
+        self._columns = columns

@@ -1,0 +1,123 @@
+"""Peers that stall or die, Ctrl-C, fork, and the end of the program."""
+
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import iris_shmem
+import numpy as np
+import pytest
+from agent_support import (
+    REMOTE_BYTES,
+    SECONDS,
+    ctrl_c_soon,
+    pattern,
+    remote_target,
+    run_python,
+    stop,
+    until,
+)
+from iris_shmem import Agent
+
+
+@pytest.fixture
+def stalled():
+    """A read from a process that is stopped."""
+    with Agent("here") as agent, remote_target() as (process, metadata):
+        data = np.zeros(REMOTE_BYTES, np.uint8)
+        peer = agent.add_peer(metadata)
+        peer.notify(b"connected", SECONDS)
+        stop(process)
+        agent.register(data)
+        yield agent, process, peer, data, lambda: peer.read(data, peer.region("data"))
+
+
+def test_a_wait_ends_at_its_timeout_or_on_ctrl_c_and_the_transfer_goes_on(stalled):
+    agent, process, peer, data, read = stalled
+    transfer = read()
+    with pytest.raises(TimeoutError, match="still running"):
+        transfer.wait(0.01)
+    with pytest.raises(iris_shmem.BusyError):
+        transfer.post()
+    with pytest.raises(TimeoutError, match="was not sent"):
+        peer.notify(b"behind it", 0.01)
+    for call in (transfer.wait, agent.next_event, lambda: peer.notify(b"")):
+        with pytest.raises(KeyboardInterrupt), ctrl_c_soon():
+            call()
+    process.send_signal(signal.SIGCONT)
+    transfer.wait(SECONDS)
+    assert np.array_equal(data, pattern(REMOTE_BYTES, 7))
+
+
+def test_an_exception_cancels_the_transfer_of_a_with_block(stalled):
+    _, process, peer, data, read = stalled
+    with pytest.raises(ZeroDivisionError), read() as transfer:
+        raise ZeroDivisionError
+    process.send_signal(signal.SIGCONT)
+    peer.notify(b"resumed", SECONDS)
+    with pytest.raises(iris_shmem.CancelledError):
+        transfer.done()
+    assert not data.any()
+
+
+def test_a_dropped_transfer_finishes(stalled):
+    _, process, peer, data, read = stalled
+    read()
+    process.send_signal(signal.SIGCONT)
+    peer.notify(b"behind it", SECONDS)
+    assert np.array_equal(data, pattern(REMOTE_BYTES, 7))
+
+
+def test_a_death_fails_transfers_and_a_dropped_one_warns(stalled):
+    agent, process, peer, _, read = stalled
+    read()
+    kept = read()
+    process.kill()
+    with pytest.raises(iris_shmem.PeerError, match="remote"):
+        kept.wait(SECONDS)
+    assert agent.next_event(SECONDS).kind == "died" and not peer.alive
+    with pytest.warns(RuntimeWarning, match="1 transfers .* nobody waited for"):
+        agent.close()
+
+
+def test_closing_ends_the_wait_of_another_thread(stalled):
+    agent, _, _, data, read = stalled
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(read().wait, SECONDS)
+        until(waiting.running)
+        agent.close()
+        assert isinstance(waiting.exception(), iris_shmem.CancelledError | iris_shmem.PeerError)
+    assert not data.any()
+
+
+def test_a_silent_listener_times_out_and_holds_up_no_ctrl_c():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        with pytest.raises(KeyboardInterrupt), Agent("here") as agent:
+            with pytest.raises(TimeoutError):
+                agent.send_metadata(silent.getsockname(), timeout=0.01)
+            with ctrl_c_soon():
+                agent.fetch_metadata(silent.getsockname(), 10 * SECONDS)
+    agent.close()
+
+
+def test_a_forked_child_is_refused_and_an_ending_program_leaves_in_order():
+    program = """
+import os, sys, warnings, iris_shmem
+warnings.simplefilter("ignore", DeprecationWarning)
+agent = iris_shmem.Agent("brief")
+peer = agent.add_peer(sys.argv[1])
+if not os.fork():
+    try:
+        agent.metadata()
+    except iris_shmem.ArgumentError as error:
+        print(error)
+    sys.exit()
+os.wait()
+for number in range(100):
+    peer.write([], [], notify=bytes([number]) * 10_000)
+"""
+    with Agent("here") as agent:
+        assert "does not survive fork" in run_python("-c", program, agent.metadata())
+        events = [agent.next_event(SECONDS) for _ in range(101)]
+    assert [event.data[-1] for event in events[:-1]] == list(range(100))
+    assert events[-1].kind == "left"
