@@ -97,12 +97,15 @@ static void survive_a_cut(const char *command)
     CHECK(mark && fclose(mark) == 0);
 }
 
+/* What the second host has sent into the switch, which the first one keeps. */
 static size_t bytes_received(const world *w)
 {
     char text[32] = "";
     OK(iris_barrier(w->ctx));
-    FILE *counter = fopen("/sys/class/net/data/statistics/rx_bytes", "r");
-    CHECK(counter && fgets(text, sizeof text, counter) && fclose(counter) == 0);
+    if (w->rank == 0) {
+        FILE *counter = fopen("/sys/class/net/data-2/statistics/rx_bytes", "r");
+        CHECK(counter && fgets(text, sizeof text, counter) && fclose(counter) == 0);
+    }
     OK(iris_barrier(w->ctx));
     return strtoull(text, NULL, 10);
 }
@@ -123,6 +126,9 @@ static void count_traffic(void)
             OK((call == 3 ? iris_reduce_scatter : iris_all_reduce)(w.ctx, dst, src, piece / 4,
                                                                    IRIS_FLOAT32, IRIS_SUM, NULL));
         const size_t received = bytes_received(&w) - before;
+        if (w.rank == 0)
+            printf("%zu bytes came where %zu were needed\n", received, needed);
+        fflush(stdout);
         CHECK(w.rank != 0 || (received >= needed && received < needed * 3 / 2));
     }
     OK(iris_finalize(w.ctx));
