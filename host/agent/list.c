@@ -62,6 +62,31 @@ static iris_region *guess_region(atlas *map, const iris_regions *table, uint64_t
     return map->count ? iris_regions_at(table, map->slots[first]) : NULL;
 }
 
+/* The short way, for a descriptor that lies wholly in the region. It adds the blocks from `first`
+ * on, stops before the one after which the tables are let go, and returns how many it added. */
+static inline uint64_t add_held_blocks(iris_list *list, const iris_descriptor *descriptor,
+                                       uint64_t first, const iris_region *region)
+{
+    const uint64_t total = iris_block_count(descriptor), stride = descriptor->stride;
+    uint64_t extent;
+    if (!region || descriptor->region || !descriptor->bytes ||
+        __builtin_mul_overflow(total - 1, stride, &extent) ||
+        __builtin_add_overflow(extent, descriptor->bytes, &extent) ||
+        !iris_region_holds(region, descriptor->address, extent))
+        return 0;
+    const uint64_t room = BLOCKS_AT_A_TIME - 1 - list->count % BLOCKS_AT_A_TIME;
+    const uint64_t count = total - first < room ? total - first : room;
+    const uint64_t start = descriptor->address + first * stride, bytes = descriptor->bytes;
+    const uint32_t slot = region->slot;
+    const bool read_only = region->read_only;
+    iris_block *out = &list->blocks[list->count];
+    for (uint64_t i = 0; i < count; i++)
+        out[i] = (iris_block){
+            .address = start + i * stride, .bytes = bytes, .slot = slot, .read_only = read_only};
+    list->count += count;
+    return count;
+}
+
 /* Holds the tables. */
 static iris_status fill(iris_list *list, const iris_descriptor *descriptors, size_t count,
                         atlas *map)
@@ -72,6 +97,9 @@ static iris_status fill(iris_list *list, const iris_descriptor *descriptors, siz
         if (!descriptors[i].region && guess && !iris_region_holds(guess, descriptors[i].address, 1))
             guess = guess_region(map, table, descriptors[i].address);
         for (uint64_t block = 0; block < iris_block_count(&descriptors[i]); block++) {
+            block += add_held_blocks(list, &descriptors[i], block, guess);
+            if (block == iris_block_count(&descriptors[i]))
+                break;
             iris_block *out = &list->blocks[list->count];
             iris_region *region = guess;
             const iris_status status =

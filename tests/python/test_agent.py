@@ -277,3 +277,14 @@ def test_threads_share_an_agent(link):
 )
 def test_examples(name, last_line):
     assert run_python(ROOT / "examples" / f"agent_{name}.py").strip().endswith(last_line)
+
+
+def test_a_long_run_keeps_every_block_and_may_not_leave_its_region(agent):
+    count = 200_000
+    source, copy = pattern(3 * count, 4), np.zeros(count, np.uint8)
+    local, start = agent.register(copy), agent.register(source).address
+    peer = agent.peer("here")
+    peer.read(local.pages(1), Blocks(start + 2, 1, None, count, 3)).wait(SECONDS)
+    assert np.array_equal(copy, source[2::3])
+    with pytest.raises(NotFoundError, match=f"block {count - 1} of its run"):
+        peer.prepare(Blocks(start + 2, 2, None, count, 3))
