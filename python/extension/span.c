@@ -265,7 +265,7 @@ static int read_array_interface(PyObject *interface, const char *what, unsigned 
     of.has_strides = strides && strides != Py_None;
     of.ndim = take_integers(Py_NewRef(shape), what, of.shape);
     const Py_ssize_t stride_count = of.ndim >= 0 && of.has_strides
-                                        ? take_integers(Py_NewRef(strides), what, of.strides)
+                                        ? take_integers(Py_XNewRef(strides), what, of.strides)
                                         : of.ndim;
     if (stride_count < 0)
         return -1;

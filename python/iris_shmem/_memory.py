@@ -32,7 +32,7 @@ def count_bytes(shape: tuple[int, ...], item_bytes: int) -> int:
 class Memory(Rank):
     def array(self, shape: Shape, dtype: DTypeLike = float) -> NDArray[Any]:
         """Collective. A NumPy array of zeros on the heap, which the cpu backend alone can offer."""
-        with self._before_allocating():
+        with self._failing_together():
             if self._gpu >= 0:
                 raise UnsupportedError(
                     f"NumPy cannot address a heap on {self.device}; use buffer() with read() and "
@@ -45,7 +45,7 @@ class Memory(Rank):
 
     def buffer(self, shape: Shape, dtype: DTypeLike = "uint8") -> Buffer:
         """Collective. Zeros on the heap, for any library's from_dlpack(). "bfloat16" works too."""
-        with self._before_allocating():
+        with self._failing_together():
             sizes = to_shape(shape)
             name, item_bytes = _describe_for_dlpack(dtype)
             size = count_bytes(sizes, item_bytes)

@@ -16,7 +16,7 @@ import numpy as np
 
 from . import _core
 from ._bootstrap import find_ranks
-from ._errors import ArgumentError, Error, UnsupportedError
+from ._errors import ArgumentError, Error, MismatchError, UnsupportedError
 from ._log import logger
 
 if TYPE_CHECKING:
@@ -91,9 +91,9 @@ class Rank:
         self.cur_rank, self.num_ranks = rank, size
         self.heap_size, self.backend = context.heap_size, context.backend
         self.device = "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
-        torch = sys.modules.get("torch")
-        if torch and self._gpu >= 0 and torch.cuda.is_available():
-            torch.cuda.set_device(self._gpu)  # Triton launches on the current device
+        self._chose_device = self._gpu < 0
+        if sys.modules.get("torch"):
+            self._choose_device(sys.modules["torch"])
         context.barrier()  # no rank ends, and takes its store along, while another still reads it
 
     def close(self) -> None:
@@ -147,16 +147,17 @@ class Rank:
 
     def barrier(self) -> None:
         """Collective. Completes this rank's work on every stream, then meets the others."""
-        if self._gpu >= 0:
-            # Waiting for a whole GPU cannot be interrupted, but waiting for a stream can.
-            try:
-                for stream in {self._stream(), self._collective_stream} - {0}:
-                    self._context.sync(stream)
-            except Error:
-                with contextlib.suppress(Error):
-                    self._context.allocate(None)  # fails the peers' barrier too
-                raise
-        self._context.barrier()
+        if self._gpu < 0:
+            return self._context.barrier()
+        # Waiting for a whole GPU cannot be interrupted, but waiting for a stream can.
+        with self._failing_together():
+            for stream in {self._stream(), self._collective_stream} - {0}:
+                self._context.sync(stream)
+        try:
+            self._context.barrier()
+        except MismatchError as error:
+            hint = "; or that rank's work on the GPU failed, and its own error says why"
+            raise MismatchError(f"{error}{hint if 'iris_alloc' in str(error) else ''}") from None
         self._collective_stream = 0
 
     def synchronize(self) -> None:
@@ -189,7 +190,14 @@ class Rank:
             ) from error
         if self._gpu >= 0 and (self.backend == "hip") != bool(torch.version.hip):
             raise UnsupportedError(f"this PyTorch was not built for the {self.backend} backend")
+        self._choose_device(torch)
         return torch
+
+    def _choose_device(self, torch: Any) -> None:
+        """Once, since Triton launches on PyTorch's current device."""
+        if not self._chose_device and torch.cuda.is_available():
+            torch.cuda.set_device(self._gpu)
+            self._chose_device = True
 
     def _stream(self) -> int:
         """PyTorch's current stream on this rank's GPU, or 0."""
@@ -200,8 +208,8 @@ class Rank:
         return handle or (_CUDA_LEGACY_STREAM if self.backend == "cuda" else 0)
 
     @contextlib.contextmanager
-    def _before_allocating(self) -> Iterator[None]:
-        """An error within fails the allocation on the other ranks too."""
+    def _failing_together(self) -> Iterator[None]:
+        """An error within also fails the allocation or barrier that the other ranks are in."""
         try:
             yield
         except Exception:

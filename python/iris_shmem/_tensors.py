@@ -105,11 +105,11 @@ class Tensors(Memory):
     def uniform(
         self, size: Shape, low: float = 0.0, high: float = 1.0, dtype: torch.dtype | None = None
     ) -> torch.Tensor:
-        with self._before_allocating():
+        with self._failing_together():
             dtype = self._torch().float32 if dtype is None else dtype
             sizes = to_shape(size)
         tensor = self.empty(sizes, dtype=dtype)
-        with self._before_allocating():
+        with self._failing_together():
             tensor.uniform_(low, high)
         self.barrier()
         return tensor
@@ -129,12 +129,12 @@ class Tensors(Memory):
         out, requires_grad = options.pop("out", None), options.pop("requires_grad", False)
         if out is not None:
             return self._refill(out, name, arguments, options).requires_grad_(requires_grad)
-        with self._before_allocating():
+        with self._failing_together():
             model = self._model(name, arguments, options).requires_grad_(requires_grad)
             size = count_bytes(tuple(model.shape), model.element_size())
         tensor = to_torch(self._context.allocate(size), model.shape, model.dtype, model.stride())
         if not name.startswith(("zeros", "empty")):
-            with self._before_allocating():
+            with self._failing_together():
                 getattr(self._torch(), name)(*arguments, out=tensor, **options)
             self.barrier()  # or the fill might erase what a faster peer writes
         return tensor.requires_grad_(requires_grad)
