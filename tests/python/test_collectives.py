@@ -88,7 +88,8 @@ def test_broadcast_keeps_values_and_their_types(shmem):
         torch.tensor(True),
         torch.ones(0),
     ):
-        torch.testing.assert_close(passed(tensor), tensor, rtol=0, atol=0)
+        copy = passed(tensor)
+        assert torch.equal(copy, tensor) and copy.dtype == tensor.dtype
 
 
 @on_ranks()
