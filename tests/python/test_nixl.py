@@ -137,10 +137,14 @@ def test_nothing_is_unpickled_and_damage_is_refused():
             agent.deserialize_descs(bad)
 
 
-def test_folded_rows_keep_their_order_and_their_indices():
+@pytest.mark.parametrize(
+    "offsets",
+    [np.r_[0:1600:8], np.r_[0:400:8, 900:500:-8, 1000:1003, [1500] * 5, 2000:3000:20]],
+    ids=["regular", "mixed"],
+)
+def test_folded_rows_keep_their_order_sizes_and_indices(offsets):
     agent, source, copy = nixl.nixl_agent("alone"), pattern(4000, 1), np.zeros(4000, np.uint8)
     agent.register_memory([(each.ctypes.data, 4000, 0, "") for each in (source, copy)], "DRAM")
-    offsets = np.r_[0:400:8, 900:500:-8, 1000:1003, [1500] * 5, 2000:3000:20]
     sizes = np.where(np.arange(len(offsets)) % 13, 4, 2)
 
     def rows(array, starts):
