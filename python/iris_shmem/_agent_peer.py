@@ -94,7 +94,7 @@ class Peer:
         return Transfer(self._agent.batch(self.name, bytes(writes), sides), self._find_stream)
 
     def notify(self, message: Notification, timeout: float | None = None) -> None:
-        """Sends a notification behind the earlier transfers, and waits until it is there."""
+        """Sends a notification behind the earlier transfers, and waits until it is sure to arrive."""
         transfer = self._make(True, (), ())
         transfer.post(message, after=None)
         try:

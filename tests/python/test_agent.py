@@ -269,7 +269,8 @@ def test_threads_share_an_agent(link):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-    assert sorted(event.data[0] for event in link.target.events()) == sorted([0, 1, 2, 3] * 50)
+    pages = [link.target.next_event(SECONDS).data[0] for _ in range(200)]
+    assert sorted(pages) == sorted([0, 1, 2, 3] * 50) and not link.target.events()
 
 
 @pytest.mark.parametrize(
