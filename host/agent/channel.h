@@ -43,9 +43,9 @@ typedef struct iris_channel_ops {
     iris_status (*send_fd)(iris_channel *channel, int fd);
     iris_status (*take_fd)(iris_channel *channel, int *fd);
 
-    /* Between hosts. Starts afresh, unless the channel is open and the other end was heard from
-     * after that time. Returns whether it did. */
-    bool (*reopen)(iris_channel *channel, double unless_heard_since);
+    /* Between hosts. Starts afresh, on a new connection unless the other agent was heard from after
+     * that time. */
+    void (*reopen)(iris_channel *channel, double unless_heard_since);
 } iris_channel_ops;
 
 struct iris_channel {

@@ -207,6 +207,7 @@ static void receive(iris_peer *peer, bool has_ended, iris_turn *turn)
                                        : take_message(peer, message, turn);
         if (status != IRIS_OK)
             break_channel(peer, status);
+        peer->silent_since = 0;
         iris_turn_spend(turn, MESSAGE_COST + message->payload_bytes);
         channel->ops->consume(channel);
     }
@@ -451,7 +452,7 @@ void iris_peer_advance(iris_peer *peer, iris_turn *turn)
     if (!channel)
         return;
     if (peer->wants_reopening)
-        iris_remote_reopen(peer);
+        iris_remote_reopen(peer, turn);
     const bool needs_room = !iris_peer_is_idle(peer) || owes_report(peer);
     channel->ops->set_alarm(channel, !turn->then_sleep ? IRIS_ALARM_OFF
                                      : needs_room      ? IRIS_ALARM_MESSAGE_OR_ROOM
@@ -462,7 +463,7 @@ void iris_peer_advance(iris_peer *peer, iris_turn *turn)
         receive(peer, ending, turn);
     if (ending && !peer->ending)
         peer->ending = ending;
-    while (gpu_is_free && !iris_peer_has_ended(peer) && issue(peer, turn))
+    while (gpu_is_free && !iris_peer_has_ended(peer) && !peer->wants_reopening && issue(peer, turn))
         if (peer->next_ticket - peer->oldest_ticket == 1)
             conclude(peer, turn);
     conclude(peer, turn);

@@ -73,9 +73,10 @@ struct iris_peer {
 
     /* On another host. */
     double clock_lead, clock_read_at; /* its clock was at least this far ahead then */
-    double silent_since;              /* when a transfer timed out on it; 0: none did */
-    bool is_lost; /* from the announcement of a broken connection to the next welcome */
-    bool wants_reopening;
+    double silent_since;              /* when a transfer timed out on it; 0 once it answers */
+    bool is_lost;         /* from the announcement of a broken connection to the next welcome */
+    bool wants_reopening; /* no transfer starts meanwhile */
+    double reopens_at;
 };
 
 /* peer.c */
@@ -128,7 +129,7 @@ static inline bool iris_peer_may_return(const iris_peer *peer)
 
 /* Before a post: has the next turn connect again, if the connection broke or fell silent. */
 void iris_remote_revive(iris_peer *peer);
-void iris_remote_reopen(iris_peer *peer);
+void iris_remote_reopen(iris_peer *peer, iris_turn *turn);
 
 void iris_remote_read_clock(iris_peer *peer, const iris_message *message);
 bool iris_remote_clock_is_stale(const iris_peer *peer, double now);

@@ -4,24 +4,36 @@
  * a transfer with unanswered writes fails only once they have. */
 #include "host/agent/peer.h"
 
+#define GRACE 0.5        /* for a silent peer to answer after all */
 #define CLOCK_DRIFT 2e-4 /* more than two quartz clocks differ by */
 
 void iris_remote_revive(iris_peer *peer)
 {
+    const double timeout = peer->agent->settings.timeout;
     const bool is_broken = iris_peer_may_return(peer) && peer->is_lost;
-    if (!iris_peer_is_idle(peer) ||
+    if (!iris_peer_is_idle(peer) || peer->wants_reopening ||
         !(is_broken || (peer->silent_since != 0 && !iris_peer_has_ended(peer))))
         return;
     peer->ending = IRIS_STILL_OPEN;
     peer->wants_reopening = true;
+    peer->reopens_at = is_broken ? 0 : iris_now() + (timeout < 4 * GRACE ? timeout / 4 : GRACE);
     iris_attend(peer->agent, 0);
 }
 
 /* After a long outage, TCP would retry the old connection only minutes later. */
-void iris_remote_reopen(iris_peer *peer)
+void iris_remote_reopen(iris_peer *peer, iris_turn *turn)
 {
-    const bool is_new = peer->channel->ops->reopen(peer->channel, peer->silent_since);
+    iris_channel *channel = peer->channel;
+    const bool is_silent = peer->silent_since != 0 && !channel->ops->ending(channel, false) &&
+                           !channel->ops->peek(channel);
+    if (is_silent && turn->now < peer->reopens_at) {
+        iris_turn_due(turn, peer->reopens_at);
+        return;
+    }
+    const bool is_new = peer->reopens_at == 0 || is_silent || channel->ops->ending(channel, false);
     peer->wants_reopening = false;
+    if (is_new)
+        channel->ops->reopen(channel, peer->silent_since);
     peer->silent_since = 0;
     if (!is_new)
         return;

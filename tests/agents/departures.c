@@ -115,6 +115,9 @@ void a_peer_that_was_added_but_never_used_is_missed_too(void)
     for (iris_agent_event_kind how = IRIS_PEER_LEFT; how <= IRIS_PEER_DIED; how++) {
         party *subject = start(APART, "subject");
         introduce(learner, subject);
+        /* Another host cannot take leave of an agent that has yet to reach it. */
+        if (over_network())
+            notify(learner, subject, "connected");
         depart(subject, how);
         expect_event(learner, how, subject);
     }

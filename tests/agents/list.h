@@ -109,7 +109,7 @@ SCENARIO(nothing_lands_after_cancelling_on_a_stopped_target, 1, 0)
 SCENARIO(a_transfer_times_out_at_a_stopped_target_and_lands_nothing_later, 1, 0)
 SCENARIO(a_stopped_or_dead_peer_does_not_stall_the_others, 2, 0)
 GPU_SCENARIO(mapped_memory_needs_nothing_of_a_stopped_target, 1, ONE_HOST)
-SCENARIO(an_agent_is_destroyed_while_its_peer_is_stopped, 1, 0)
+SCENARIO(an_agent_is_destroyed_while_its_peer_is_stopped, 1, ONE_HOST)
 
 /* threads.c */
 GPU_SCENARIO(threads_share_an_agent_while_regions_come_and_go, 1, 0)

@@ -45,6 +45,8 @@ static bool is_private(const buffer *local, const buffer *remote)
 
 unsigned expected_path(const buffer *local, const buffer *remote)
 {
+    if (over_network() && local->owner != remote->owner)
+        return IRIS_PATH_NETWORK;
     if (is_private(local, remote))
         return IRIS_PATH_STAGED;
     return is_on_gpu(local) || is_on_gpu(remote) ? IRIS_PATH_GPU : IRIS_PATH_MAPPED;

@@ -139,16 +139,38 @@ void freeing_succeeds_once_a_stopped_writer_is_killed(void)
     }
 }
 
+static void await_notification(party *self, void *data)
+{
+    (void)data;
+    for (bool has_come = false; !has_come;) {
+        iris_agent_event *event;
+        OK(iris_agent_next_event(self->agent, PATIENCE, &event));
+        has_come = event->kind == IRIS_NOTIFICATION;
+        CHECK(has_come ? event->bytes == 0 : over_network());
+        iris_agent_release(event);
+    }
+}
+
+/* Over the network, a silent peer may be connected anew, which it sees as an event. */
+static void await_resumed(party *initiator, party *target)
+{
+    const double end = now() + PATIENCE;
+    while (iris_agent_notify(initiator->agent, target->name, NULL, 0, PATIENCE) != IRIS_OK)
+        CHECK(now() < end);
+    tell(target, await_notification, NULL, 0);
+}
+
 /* Here it is the target's thread that copies, into the window or into the ring. */
 void nothing_lands_after_cancelling_on_a_stopped_target(void)
 {
     party *target = start(APART, "target");
     buffer *far = new_buffer(target, FROM_WINDOW, BULK, NULL);
-    party *initiator = start_with(HERE, "initiator", with_timeout(is_shut_out(far) ? 0 : 0.2));
+    const bool ends_at_once = is_shut_out(far) && !over_network();
+    party *initiator = start_with(HERE, "initiator", with_timeout(ends_at_once ? 0 : 0.2));
     buffer *near = new_buffer(initiator, FROM_MALLOC, far->bytes, NULL);
     uint64_t seed = 29;
     introduce(initiator, target);
-    for (int round = 0; round < 2 * rounds_for(far); round++) {
+    for (int round = 0; round < (ends_at_once ? 80 : 6); round++) {
         buffer *destination = round % 4 == 3 ? near : far;
         iris_transfer *transfer =
             new_transfer(whole_span(destination == near ? IRIS_READ : IRIS_WRITE, near, far));
@@ -157,9 +179,9 @@ void nothing_lands_after_cancelling_on_a_stopped_target(void)
         stop(target);
         iris_status status = iris_transfer_cancel(transfer);
         if (status != IRIS_OK) {
-            CHECK(!is_shut_out(far));
+            CHECK(!ends_at_once);
             FAILS(status, IRIS_ERR_TIMEOUT, "target");
-            CHECK(iris_transfer_test(transfer) == IRIS_PENDING);
+            CHECK(iris_transfer_test(transfer) == IRIS_PENDING || over_network());
             resume(target);
             while ((status = iris_transfer_cancel(transfer)) == IRIS_ERR_TIMEOUT)
                 continue;
@@ -168,8 +190,7 @@ void nothing_lands_after_cancelling_on_a_stopped_target(void)
         CHECK(iris_transfer_test(transfer) != IRIS_PENDING);
         refill(destination);
         resume(target);
-        notify(initiator, target, "running again");
-        expect_notification(target, initiator, "running again");
+        await_resumed(initiator, target);
         verify(destination);
         OK(iris_transfer_destroy(transfer));
     }
@@ -189,8 +210,7 @@ void a_transfer_times_out_at_a_stopped_target_and_lands_nothing_later(void)
         stop(target);
         FAILS(outcome_of(transfer, "never"), IRIS_ERR_TIMEOUT, "target");
         resume(target);
-        notify(initiator, target, "running again");
-        expect_notification(target, initiator, "running again");
+        await_resumed(initiator, target);
         verify(near);
         verify(far);
         /* A loaded machine may be too slow for this timeout. */

@@ -11,9 +11,10 @@
         conclude(shell(environment " $BUILD/tests/agent_scenarios " flags " " #name)); \
     }
 
-#define SCENARIO(name, processes, traits)                  \
-    AGENT_TEST(agents_cpu, "IRIS_BACKEND=cpu", "", name)   \
-    AGENT_TEST(agents_cuda, "IRIS_BACKEND=cuda", "", name) \
+#define SCENARIO(name, processes, traits)                                               \
+    AGENT_TEST(agents_cpu, "IRIS_BACKEND=cpu", "", name)                                \
+    AGENT_TEST(agents_over_ucx, "IRIS_BACKEND=cpu IRIS_TRANSPORT=ucx", "--small", name) \
+    AGENT_TEST(agents_cuda, "IRIS_BACKEND=cuda", "", name)                              \
     AGENT_TEST(agents_hip, "IRIS_BACKEND=hip", "", name)
 #define GPU_SCENARIO(name, processes, traits)                        \
     SCENARIO(name, processes, traits)                                \

@@ -219,18 +219,13 @@ static void close_line(iris_channel *channel, enum iris_ending farewell)
     free(line);
 }
 
-static bool reopen(iris_channel *channel, double unless_heard_since)
+static void reopen(iris_channel *channel, double unless_heard_since)
 {
     iris_line *line = line_of(channel);
-    if (!ending(channel, false) && line->trunk) {
-        if (line->trunk->heard_at > unless_heard_since && line->state == IRIS_LINE_OPEN)
-            return false;
-        if (line->trunk->heard_at <= unless_heard_since)
-            iris_trunk_give_up(line->trunk);
-    }
+    if (!ending(channel, false) && line->trunk && line->trunk->heard_at <= unless_heard_since)
+        iris_trunk_give_up(line->trunk);
     hang_up(line, IRIS_ENDED_DETACHED);
     make_new(line);
-    return true;
 }
 
 static const iris_channel_ops line_ops = {
@@ -273,6 +268,7 @@ static void take_turn(iris_line *line)
     if (line->guest) {
         iris_guest_advance(line->guest, &turn);
     } else if (iris_peer_try_lock(line->peer)) {
+        /* Reopening would pull the line from under this call. */
         if (!line->peer->wants_reopening)
             iris_peer_advance(line->peer, &turn);
         pthread_mutex_unlock(&line->peer->lock);
