@@ -52,8 +52,7 @@ struct iris_channel {
     const iris_channel_ops *ops;
     pid_t process; /* the other end's, or 0 */
     bool in_process, is_remote;
-    /* After `ending`: a remote end was cut off, and may go on with what it has received. */
-    bool may_still_act;
+
     int sender_cpu; /* where the other end last sent from, or -1 */
     /* gates[ticket % IRIS_WINDOW] is the ticket while the target may write for it. The epoch
      * behind them grows whenever the initiator shuts one. */

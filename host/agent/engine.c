@@ -1,5 +1,6 @@
 /* A peer's transfers, from posting to their end. They start one after the other, and up to
- * IRIS_WINDOW of them await replies. Only the newest has pieces left to move. */
+ * IRIS_WINDOW of them await replies. Only the newest has pieces left to move, unless a lease has
+ * run out. */
 #include "host/agent/transfer.h"
 #include "lib/cpu/memfd.h"
 
@@ -147,6 +148,24 @@ static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
     return piece && sent->bytes ? iris_blame(transfer, piece, status) : status;
 }
 
+/* Goes back to a write whose lease ran out, unless that was the longest. The transfer first lets
+ * its other requests drain, since it may be their queue that takes too long. */
+static bool renew(iris_transfer *transfer, const iris_sent *sent, const iris_message *reply)
+{
+    const iris_peer *peer = transfer->peer;
+    iris_post *post = &transfer->post;
+    if (!peer->is_remote || sent->type != IRIS_MESSAGE_WRITE || reply->status != IRIS_ERR_TIMEOUT)
+        return false;
+    if (post->step == IRIS_STEP_ASKING)
+        return true;
+    if (iris_remote_lease(peer, post->renewals) == iris_remote_lease(peer, post->renewals + 1))
+        return false;
+    post->renewals++;
+    post->at = sent->start;
+    post->step = IRIS_STEP_ASKING;
+    return true;
+}
+
 static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_turn *turn)
 {
     const iris_sent *sent = &peer->sent[peer->replies % IRIS_MOST_REQUESTS];
@@ -165,6 +184,8 @@ static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_t
     if (transfer->post.step == IRIS_STEP_FAILING)
         return IRIS_OK;
     note_progress(transfer, turn);
+    if (renew(transfer, sent, reply))
+        return IRIS_OK;
     if (sent->type == IRIS_MESSAGE_CHECK && iris_remote_take_check(peer, reply))
         transfer->post.must_check_again = true;
     const iris_status status = has_data ? iris_transfer_land(transfer, sent, iris_payload_of(reply))
@@ -288,11 +309,13 @@ static iris_status take_steps(iris_transfer *transfer, iris_turn *turn)
 }
 
 /* The transfer that has pieces to move, after starting the next if need be; or NULL. */
-static iris_transfer *newest(iris_peer *peer, iris_turn *turn)
+static iris_transfer *next_to_move(iris_peer *peer, iris_turn *turn)
 {
-    iris_transfer *transfer = running(peer, peer->next_ticket - 1);
-    if (transfer && transfer->post.step < IRIS_STEP_MOVED)
-        return transfer;
+    iris_transfer *transfer;
+    for (uint64_t ticket = peer->is_remote ? peer->oldest_ticket : peer->next_ticket - 1;
+         ticket < peer->next_ticket; ticket++)
+        if ((transfer = running(peer, ticket)) && transfer->post.step < IRIS_STEP_MOVED)
+            return transfer;
     if (!(transfer = peer->first_waiting) || peer->next_ticket - peer->oldest_ticket == IRIS_WINDOW)
         return NULL;
     dequeue(transfer);
@@ -308,7 +331,7 @@ static iris_transfer *newest(iris_peer *peer, iris_turn *turn)
 /* Returns whether it got to the end of a transfer's pieces, so that the next may start. */
 static bool issue(iris_peer *peer, iris_turn *turn)
 {
-    iris_transfer *transfer = turn->budget ? newest(peer, turn) : NULL;
+    iris_transfer *transfer = turn->budget ? next_to_move(peer, turn) : NULL;
     if (!transfer)
         return false;
     const size_t budget = turn->budget;
@@ -392,10 +415,13 @@ static bool target_is_shut_out(const iris_transfer *transfer, double now)
 {
     const iris_post *post = &transfer->post;
     iris_channel *channel = transfer->peer->channel;
-    if (channel->ops->ending(channel, false) && !channel->may_still_act)
+    const enum iris_ending ending = channel->ops->ending(channel, false);
+    /* UCX cannot tell a dead peer from one that is cut off with writes still to do. */
+    if (ending && !(channel->is_remote && ending == IRIS_ENDED_DIED))
         return true;
     if (channel->is_remote)
-        return now >= iris_agent_deadline(transfer->peer->agent, post->last_write_at);
+        return now >= post->writes_expire_at &&
+               (post->failure.status != IRIS_ERR_TIMEOUT || now >= post->notification_expires_at);
     return iris_is_shut_out(channel, post->shut_at_epoch,
                             now - post->failed_at >= STALL_POLL_SECONDS);
 }

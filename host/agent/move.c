@@ -49,8 +49,14 @@ void iris_request_send(iris_transfer *transfer, iris_message *request, iris_curs
         (iris_sent){post->ticket, start, bytes, request->type};
     post->unanswered++;
     post->unanswered_writes += iris_request_writes(request->type);
-    if (peer->is_remote && iris_request_writes(request->type))
-        request->time = iris_remote_expiry(peer, post->last_write_at = iris_now());
+    /* A notification that was sent again could come after a later one, so it gets all the time. */
+    if (peer->is_remote && request->type == IRIS_MESSAGE_NOTIFY) {
+        post->notification_expires_at = iris_agent_deadline(peer->agent, iris_now());
+        request->time = iris_remote_time(peer, post->notification_expires_at);
+    } else if (peer->is_remote && request->type == IRIS_MESSAGE_WRITE) {
+        post->writes_expire_at = iris_now() + iris_remote_lease(peer, post->renewals);
+        request->time = iris_remote_time(peer, post->writes_expire_at);
+    }
     iris_channel_send(peer->channel, request);
 }
 

@@ -359,11 +359,14 @@ void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_end
     for (iris_peer *peer = agent->peers; peer; peer = peer->next) {
         if (!iris_same_incarnation(&peer->card, card))
             continue;
-        peer->is_announced = true;
+        iris_peer_lock(peer);
         /* A broken connection may have been replaced already, and the peer's own channel knows. */
-        if (!peer->is_remote || ending != IRIS_ENDED_DIED)
-            atomic_compare_exchange_strong(&peer->ending, &(enum iris_ending){IRIS_STILL_OPEN},
-                                           ending);
+        if (!peer->is_remote || ending != IRIS_ENDED_DIED ||
+            (!peer->wants_reopening && peer->channel->ops->ending(peer->channel, false))) {
+            peer->is_announced = true;
+            peer->ending = peer->ending ? peer->ending : ending;
+        }
+        pthread_mutex_unlock(&peer->lock);
     }
 }
 

@@ -134,8 +134,11 @@ void iris_remote_reopen(iris_peer *peer, iris_turn *turn);
 void iris_remote_read_clock(iris_peer *peer, const iris_message *message);
 bool iris_remote_clock_is_stale(const iris_peer *peer, double now);
 
-/* A time on the peer's clock that comes no later than the agent's timeout from now. */
-double iris_remote_expiry(const iris_peer *peer, double now);
+/* A time on the peer's clock that comes no later than that on this agent's. */
+double iris_remote_time(const iris_peer *peer, double time);
+
+/* In seconds, and at most the agent's timeout. */
+double iris_remote_lease(const iris_peer *peer, int renewals);
 
 /* Marks the regions in the reply to a check as gone. Returns whether there are any. */
 bool iris_remote_take_check(iris_peer *peer, const iris_message *reply);

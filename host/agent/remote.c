@@ -1,9 +1,11 @@
 /* What differs for a peer on another host.
  *
- * Nothing there can be shut out from here. So each write carries the time at which it expires, and
- * a transfer with unanswered writes fails only once they have. */
+ * Nothing there can be shut out from here. So each write has a lease, after which the target
+ * refuses it, and a transfer with unanswered writes fails only once their leases have run out. A
+ * write that is refused for that is sent again, with a longer lease. */
 #include "host/agent/peer.h"
 
+#define FIRST_LEASE 1.0
 #define GRACE 0.5        /* for a silent peer to answer after all */
 #define CLOCK_DRIFT 2e-4 /* more than two quartz clocks differ by */
 
@@ -55,16 +57,21 @@ void iris_remote_read_clock(iris_peer *peer, const iris_message *message)
     peer->clock_read_at = now;
 }
 
-bool iris_remote_clock_is_stale(const iris_peer *peer, double now)
+double iris_remote_lease(const iris_peer *peer, int renewals)
 {
-    const double timeout = peer->agent->settings.timeout;
-    return timeout != 0 && CLOCK_DRIFT * (now - peer->clock_read_at) > timeout / 16;
+    const double longest = iris_agent_deadline(peer->agent, 0);
+    const double lease = renewals < 30 ? FIRST_LEASE * (1 << renewals) : longest;
+    return lease < longest ? lease : longest;
 }
 
-double iris_remote_expiry(const iris_peer *peer, double now)
+bool iris_remote_clock_is_stale(const iris_peer *peer, double now)
 {
-    const double timeout = peer->agent->settings.timeout;
-    return timeout == 0 ? 0 : now + timeout + lead_at(peer, now + timeout);
+    return CLOCK_DRIFT * (now - peer->clock_read_at) > iris_remote_lease(peer, 0) / 16;
+}
+
+double iris_remote_time(const iris_peer *peer, double time)
+{
+    return time + lead_at(peer, time);
 }
 
 bool iris_remote_take_check(iris_peer *peer, const iris_message *reply)

@@ -44,7 +44,7 @@ enum iris_step {
     IRIS_STEP_WAITING, /* for its place in the window */
     IRIS_STEP_STREAM,
     IRIS_STEP_CHECKING,
-    IRIS_STEP_ASKING, /* another host, whether its regions are still there */
+    IRIS_STEP_ASKING, /* until another host has answered every request so far */
     IRIS_STEP_MOVING,
     IRIS_STEP_MOVED, /* every piece is copied or asked for */
     IRIS_STEP_NOTIFIED,
@@ -61,7 +61,9 @@ typedef struct iris_post {
     iris_cursor at;
     uint32_t unanswered, unanswered_writes;
     uint64_t shut_at_epoch;
-    double failed_at, last_write_at;
+    double failed_at;
+    double writes_expire_at, notification_expires_at; /* on another host */
+    int renewals;
     iris_verdict failure;
     bool notifies, outlived_a_turn, must_check_again;
     size_t notification_bytes, notified_bytes;

@@ -30,8 +30,10 @@ static void lose_target(party *initiator, buffer *near, origin source, iris_agen
     iris_list *list;
     FAILS(iris_agent_check_peer(initiator->agent, "target"), IRIS_ERR_PEER, "target");
     FAILS(iris_agent_notify(initiator->agent, "target", "", 0, PATIENCE), IRIS_ERR_PEER, "target");
-    FAILS(iris_list_prepare(initiator->agent, "target", &remote, 1, &list), IRIS_ERR_PEER,
-          "target");
+    /* On another host, it might only be cut off. */
+    if (!over_network() || how != IRIS_PEER_DIED)
+        FAILS(iris_list_prepare(initiator->agent, "target", &remote, 1, &list), IRIS_ERR_PEER,
+              "target");
     FAILS(try_move(whole_span(IRIS_READ, near, far)), IRIS_ERR_PEER, "target");
     FAILS(outcome_of(old, NULL), IRIS_ERR_PEER, "target");
     verify(near);

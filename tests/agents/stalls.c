@@ -225,6 +225,29 @@ void a_transfer_times_out_at_a_stopped_target_and_lands_nothing_later(void)
     }
 }
 
+/* Over the network, that is longer than their first lease. */
+void writes_to_a_target_that_was_stopped_for_long_still_arrive(void)
+{
+    const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, BULK);
+    const span parts[] = {{IRIS_WRITE, p.near, 0, p.far, 7, 5000},
+                          {IRIS_WRITE, p.near, 5000, p.far, 6000, BULK - 6000}};
+    iris_transfer *transfers[2];
+    exchange(p.near, p.far);
+    refill(p.near);
+    stop(p.target);
+    for (int i = 0; i < 2; i++)
+        post(transfers[i] = new_transfer(parts[i]), i ? "second" : "first");
+    CHECK(iris_transfer_wait(transfers[0], over_network() ? 1.2 : A_MOMENT) == IRIS_PENDING);
+    resume(p.target);
+    for (int i = 0; i < 2; i++) {
+        OK(iris_transfer_wait(transfers[i], PATIENCE));
+        expect_notification(p.target, p.initiator, i ? "second" : "first");
+        expect_moved(parts[i]);
+        OK(iris_transfer_destroy(transfers[i]));
+    }
+    verify(p.far);
+}
+
 #define STUCK 100
 
 void a_stopped_or_dead_peer_does_not_stall_the_others(void)

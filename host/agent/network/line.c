@@ -171,7 +171,7 @@ static enum iris_ending ending(iris_channel *channel, bool ask_now)
 {
     const iris_line *line = line_of(channel);
     (void)ask_now;
-    channel->may_still_act = !line->ending && line->trunk && !line->trunk->was_reset;
+
     return line->ending ? line->ending : line->trunk ? line->trunk->ending : IRIS_STILL_OPEN;
 }
 

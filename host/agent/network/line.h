@@ -46,7 +46,7 @@ typedef struct iris_trunk {
     size_t lines, sending, farewells_awaited;
     double heard_at, failed_at;
     enum iris_ending ending; /* of its lines, once it is broken */
-    bool was_reset;          /* the other end has closed it, and so reads nothing more */
+
 } iris_trunk;
 
 /* How an agent is reached. */

@@ -39,7 +39,7 @@ static void note_failure(iris_trunk *trunk, ucs_status_t code)
     if (trunk->failed_at != 0 || trunk->ending)
         return;
     trunk->failed_at = iris_now();
-    trunk->was_reset = code == UCS_ERR_CONNECTION_RESET;
+
     iris_agent_log(trunk->uplink->agent, IRIS_LOG_INFO, "a connection ended: %s",
                    iris_ucx.status_string(code));
 }
