@@ -128,7 +128,7 @@ iris_status iris_fail_ucx(ucs_status_t code, const char *what)
         return IRIS_ERR_PEER;
     case UCS_ERR_UNREACHABLE:
         iris_error_append("; check that UCX_NET_DEVICES and UCX_TLS name a network that both "
-                          "hosts are on");
+                          "hosts are on, and that both use IPv4 or both IPv6");
         return IRIS_ERR_PEER;
     case UCS_ERR_NO_DEVICE:
         iris_error_append("; check UCX_NET_DEVICES and UCX_TLS against ucx_info -d");
