@@ -33,6 +33,7 @@ foreach name : ['arguments', 'buffer', 'completion', 'dealings', 'departures', '
                 'vendor']
   agent_sources += files('agents' / name + '.c')
 endforeach
+agent_sources += files('agents/hosts.c', 'agents/keys.c', 'agents/outages.c', 'agents/site.c')
 test_programs += executable('agent_scenarios', agent_sources, dependencies: [iris_dep, threads, dl])
 
 if not criterion.found()

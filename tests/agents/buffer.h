@@ -57,6 +57,8 @@ void offer(const buffer *whole);
 iris_context *heap_context(void);
 /* VMM memory on the host counts, since it is a GPU that copies it. */
 bool is_on_gpu(const buffer *memory);
+/* Whether a process that is stopped while it copies this memory is shut out at once. */
+bool is_shut_out(const buffer *memory);
 
 /* Data that differs at each position, in each buffer and at each call. */
 void refill(buffer *memory);

@@ -112,6 +112,31 @@ SCENARIO(a_stopped_or_dead_peer_does_not_stall_the_others, 2, 0)
 GPU_SCENARIO(mapped_memory_needs_nothing_of_a_stopped_target, 1, ONE_HOST)
 SCENARIO(an_agent_is_destroyed_while_its_peer_is_stopped, 1, ONE_HOST)
 
+/* hosts.c */
+SCENARIO(hosts_are_reached_by_interface_address_or_name, 1, OWN_HOSTS)
+SCENARIO(the_environment_names_the_network_and_the_key_unless_options_do, 1, OWN_HOSTS)
+SCENARIO(a_listener_with_a_key_serves_other_hosts, 1, OWN_HOSTS)
+SCENARIO(hosts_on_different_versions_of_ip_are_told_so, 1, OWN_HOSTS | READS_LOG)
+SCENARIO(peers_on_the_same_host_stay_off_the_network, 3, OWN_HOSTS)
+SCENARIO(the_network_is_off_until_it_is_named, 2, OWN_HOSTS)
+SCENARIO(nothing_goes_beyond_loopback_without_a_key, 0, OWN_HOSTS)
+SCENARIO(a_host_with_a_wrong_key_or_none_is_refused, 1, OWN_HOSTS)
+
+/* outages.c */
+SCENARIO(transfers_fail_at_a_cut_link_and_work_once_it_is_back, 1, OWN_HOSTS)
+SCENARIO(agents_that_added_each_other_both_recover_from_a_cut_link, 1, OWN_HOSTS)
+SCENARIO(a_post_during_an_outage_fails_and_a_later_one_works, 1, OWN_HOSTS)
+SCENARIO(nothing_lands_when_a_stopped_host_goes_on, 1, OWN_HOSTS)
+SCENARIO(transfers_fail_when_their_host_is_killed, 2, OWN_HOSTS)
+
+/* keys.c */
+SCENARIO(a_key_of_the_wrong_size_or_an_unreadable_file_is_refused, 0, KEYS)
+SCENARIO(a_listener_tells_a_caller_with_a_wrong_key_nothing, 2, KEYS)
+SCENARIO(the_key_is_in_no_log_error_metadata_or_call, 2, NETWORK | READS_LOG)
+SCENARIO(a_replayed_call_is_refused_by_either_side, 1, KEYS)
+SCENARIO(a_call_with_any_byte_altered_is_refused, 1, KEYS)
+SCENARIO(garbage_and_silence_at_a_listener_with_a_key_harm_nobody, 2, KEYS)
+
 /* threads.c */
 GPU_SCENARIO(threads_share_an_agent_while_regions_come_and_go, 1, 0)
 GPU_SCENARIO(peers_and_regions_are_removed_under_running_threads, 1, 0)

@@ -1,6 +1,6 @@
 /* Runs one scenario of transfer agents on the backend that IRIS_BACKEND names, in a child that has
  * a deadline, and reaps every process that comes of it. */
-#include "buffer.h"
+#include "site.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -18,7 +18,11 @@ enum trait {
     CPU_ONLY = 2,
     GPU_ONLY = 4,
     LARGE = 8, /* too large for a sanitizer or a stand-in */
-    READS_LOG = 16
+    READS_LOG = 16,
+    /* With any of these, it chooses its own network, so IRIS_TRANSPORT=ucx adds nothing. */
+    KEYS = 1 << 8,
+    NETWORK = 1 << 9,
+    OWN_HOSTS = 1 << 10
 };
 
 typedef struct scenario {
@@ -35,12 +39,27 @@ static const scenario scenarios[] = {
 #include "list.h"
 };
 
-static void look_for_backend(void)
+static void look_for(iris_agent_options options)
 {
     iris_agent *agent = NULL;
-    if (create_agent("probe", NULL, &agent) == IRIS_ERR_UNSUPPORTED)
+    if (create_agent("probe", &options, &agent) == IRIS_ERR_UNSUPPORTED)
         skip(iris_last_error());
     OK(iris_agent_destroy(agent));
+}
+
+static void look_for_backend(void)
+{
+    look_for(with_network(NULL, NULL));
+}
+
+static void look_for_keys(void)
+{
+    look_for(with_network(NULL, KEY));
+}
+
+static void look_for_network(void)
+{
+    look_for(with_network("127.0.0.1", KEY));
 }
 
 static void pass_on(int log)
@@ -61,6 +80,8 @@ static int run_in_child(const scenario *chosen)
         alarm(DEADLINE_SECONDS);
         if (log >= 0)
             CHECK(fcntl(log, F_SETFL, O_APPEND) == 0 && dup2(log, STDERR_FILENO) >= 0);
+        if (chosen->traits & OWN_HOSTS)
+            build_site();
         map_window();
         fork_processes(chosen->processes);
         chosen->run();
@@ -88,9 +109,16 @@ static int run_if_it_suits(const scenario *chosen)
         skip("it is about one host");
     if (chosen->traits & LARGE && small_run)
         skip("it is too large for this run");
+    const unsigned needs = chosen->traits & (KEYS | NETWORK | OWN_HOSTS);
+    if (needs && over_network())
+        skip("it chooses its own network");
+    if (needs && has_gpu())
+        skip("it is about the cpu backend");
     CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
-    const scenario probe = {"looking for the backend", look_for_backend};
-    const int present = has_gpu() ? run_in_child(&probe) : EXIT_SUCCESS;
+    const scenario probe = {"looking for what it needs", !needs          ? look_for_backend
+                                                         : needs == KEYS ? look_for_keys
+                                                                         : look_for_network};
+    const int present = has_gpu() || needs ? run_in_child(&probe) : EXIT_SUCCESS;
     return present == EXIT_SUCCESS ? run_in_child(chosen) : present;
 }
 

@@ -45,6 +45,8 @@ static bool is_private(const buffer *local, const buffer *remote)
 
 unsigned expected_path(const buffer *local, const buffer *remote)
 {
+    if (local->owner->is_abroad != remote->owner->is_abroad)
+        return IRIS_PATH_NETWORK;
     if (over_network() && local->owner != remote->owner)
         return IRIS_PATH_NETWORK;
     if (is_private(local, remote))

@@ -184,7 +184,7 @@ static void found(party *self, void *data)
     OK(create_agent(plan->name, &plan->options, &self->agent));
 }
 
-static void start_agent(party *who, const char *name, iris_agent_options options)
+void start_agent(party *who, const char *name, iris_agent_options options)
 {
     founding plan = {.options = options};
     snprintf(plan.name, sizeof plan.name, "%s", name);
@@ -192,10 +192,15 @@ static void start_agent(party *who, const char *name, iris_agent_options options
     tell(who, found, &plan, sizeof plan);
 }
 
-party *start_with(place where, const char *name, iris_agent_options options)
+party *vacancy(place where)
 {
     CHECK(where == HERE ? local_count < MOST_PARTIES : processes_in_use < process_count);
-    party *who = where == HERE ? &locals[local_count++] : &processes[processes_in_use++];
+    return where == HERE ? &locals[local_count++] : &processes[processes_in_use++];
+}
+
+party *start_with(place where, const char *name, iris_agent_options options)
+{
+    party *who = vacancy(where);
     start_agent(who, name, options);
     return who;
 }

@@ -20,7 +20,8 @@ typedef struct party {
     iris_agent *agent; /* NULL if it is in another process */
     pid_t pid;         /* 0 if it is in this one */
     int channel;
-    bool ended; /* its process has */
+    bool ended;     /* its process has */
+    bool is_abroad; /* on another host than the scenario */
 } party;
 
 typedef enum place {
@@ -44,6 +45,9 @@ iris_agent_options with_listener(void);
 
 party *start(place where, const char *name);
 party *start_with(place where, const char *name, iris_agent_options options);
+/* The two halves of start_with(). */
+party *vacancy(place where);
+void start_agent(party *who, const char *name, iris_agent_options options);
 /* Destroy the party's agent, and create another of its name in the same process. */
 void leave(party *who);
 void come_back(party *who);

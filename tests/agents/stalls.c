@@ -10,8 +10,7 @@
 /* What an agent that will have to wait for a stopped peer gets as its timeout. */
 #define SHORT_TIMEOUT 0.05
 
-/* Whether a process that is stopped while it copies this memory is shut out at once. */
-static bool is_shut_out(const buffer *memory)
+bool is_shut_out(const buffer *memory)
 {
 #if defined(__x86_64__) && defined(RSEQ_SIG) && !defined(__SANITIZE_ADDRESS__) && \
     !defined(__SANITIZE_THREAD__)
