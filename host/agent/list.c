@@ -6,6 +6,7 @@
 
 /* The tables are let go this often, so that a long list holds up no registration. */
 #define BLOCKS_AT_A_TIME 65536
+#define LONG_RUN 32
 
 static iris_status count_blocks(const iris_descriptor *descriptors, size_t count, size_t *total)
 {
@@ -121,12 +122,60 @@ static iris_status fill(iris_list *list, const iris_descriptor *descriptors, siz
     return IRIS_OK;
 }
 
+/* Returns false if a run is not all in one region. Holds the tables. */
+static bool fill_with_runs(iris_list *list, const iris_descriptor *descriptors)
+{
+    const iris_regions *table = list->peer ? list->peer->regions : &list->agent->memory.regions;
+    for (size_t i = 0; i < list->run_count; i++) {
+        iris_descriptor whole = descriptors[i];
+        const uint64_t blocks = iris_block_count(&whole);
+        iris_region *region = NULL;
+        uint64_t address, reach;
+        if (!whole.bytes || __builtin_mul_overflow(blocks - 1, whole.stride, &reach) ||
+            __builtin_add_overflow(whole.bytes, reach, &whole.bytes) ||
+            iris_regions_resolve(table, &whole, 0, &address, &region) != IRIS_OK)
+            return false;
+        list->blocks[i] =
+            (iris_block){address, descriptors[i].bytes, region->slot, region->read_only};
+        list->runs[i] = (iris_stride){list->count, whole.stride};
+        list->count += blocks;
+    }
+    list->horizon = table->horizon;
+    return true;
+}
+
+/* A list of long runs stays as small as its descriptors. NULL if it cannot. */
+static iris_list *create_of_runs(iris_agent *agent, iris_peer *peer,
+                                 const iris_descriptor *descriptors, size_t count)
+{
+    iris_list *list = malloc(sizeof *list + count * (sizeof(iris_block) + sizeof(iris_stride)));
+    if (!list)
+        return NULL;
+    *list = (iris_list){iris_agent_ref(agent), peer ? iris_peer_ref(peer) : NULL,
+                        .runs = (iris_stride *)(list->blocks + count), .run_count = count};
+    const iris_first_error before = iris_error_save();
+    pthread_rwlock_rdlock(&agent->tables);
+    const bool is_whole = fill_with_runs(list, descriptors);
+    pthread_rwlock_unlock(&agent->tables);
+    iris_error_restore(&before);
+    if (is_whole && !(peer && iris_peer_has_ended(peer)))
+        return list;
+    iris_list_destroy(list);
+    return NULL;
+}
+
 iris_status iris_list_create(iris_agent *agent, iris_peer *peer, const iris_descriptor *descriptors,
                              size_t count, iris_list **out)
 {
     size_t total;
     IRIS_TRY(count_blocks(descriptors, count, &total));
-    iris_list *list = iris_allocate_large(sizeof *list + total * sizeof(iris_block));
+    iris_list *list =
+        total / LONG_RUN > count ? create_of_runs(agent, peer, descriptors, count) : NULL;
+    if (list) {
+        *out = list;
+        return IRIS_OK;
+    }
+    list = iris_allocate_large(sizeof *list + total * sizeof(iris_block));
     if (!list)
         return iris_fail_no_memory();
     *list = (iris_list){iris_agent_ref(agent), peer ? iris_peer_ref(peer) : NULL};

@@ -105,9 +105,21 @@ typedef struct selection {
     const size_t *indices;
 } selection;
 
-static inline const iris_block *selected(selection side, size_t i, size_t count)
+static const iris_block *block_in_runs(const iris_list *list, size_t index, iris_block *room)
+{
+    size_t run = 0;
+    for (size_t left = list->run_count; left > 1; left -= left / 2)
+        run += list->runs[run + left / 2].first_index <= index ? left / 2 : 0;
+    *room = list->blocks[run];
+    room->address += (index - list->runs[run].first_index) * list->runs[run].stride;
+    return room;
+}
+
+static inline const iris_block *selected(selection side, size_t i, size_t count, iris_block *room)
 {
     const size_t index = side.indices ? side.indices[i] : i;
+    if (side.list->runs)
+        return index < side.list->count ? block_in_runs(side.list, index, room) : NULL;
     if (side.indices && count - i > PREFETCH_DISTANCE &&
         side.indices[i + PREFETCH_DISTANCE] < side.list->count)
         __builtin_prefetch(&side.list->blocks[side.indices[i + PREFETCH_DISTANCE]]);
@@ -131,7 +143,9 @@ static iris_status pair_lists(iris_direction direction, selection local, selecti
     transfer->local_horizon = local.list->horizon;
     transfer->remote_horizon = remote.list->horizon;
     for (size_t i = 0; i < count; i++) {
-        const iris_block *here = selected(local, i, count), *there = selected(remote, i, count);
+        iris_block room[2];
+        const iris_block *here = selected(local, i, count, &room[0]),
+                         *there = selected(remote, i, count, &room[1]);
         const iris_status status =
             here && there ? add_pair(transfer, here, there, direction == IRIS_WRITE, i, 0)
                           : fail_index(here ? remote : local, i);

@@ -12,11 +12,19 @@ typedef struct iris_block {
     bool read_only;
 } iris_block;
 
+typedef struct iris_stride {
+    size_t first_index;
+    uint64_t stride;
+} iris_stride;
+
 struct iris_list {
     iris_agent *agent;
     iris_peer *peer; /* NULL: the agent's own memory */
     uint64_t horizon;
     size_t count;
+    /* If these are not NULL, each of `blocks` is only the first of its run. */
+    iris_stride *runs;
+    size_t run_count;
     iris_block blocks[];
 };
 

@@ -348,3 +348,34 @@ void large_blocks_arrive_with_their_tails(void)
 {
     on_every_path(try_sizes, (small_run ? 1 : 16) * MIB + 100);
 }
+
+/* Such lists keep their runs whole, and find a block only when it is selected. */
+void long_runs_are_selected_by_index(void)
+{
+    const pair p = new_pair(FROM_MALLOC, AGENT_HOST, 60000);
+    const iris_descriptor local = {(uintptr_t)p.near->at, 10, NULL, 3000, 20};
+    iris_descriptor remote[] = {{(uintptr_t)p.far->at + 30000, 10, NULL, 1000, 30},
+                                {(uintptr_t)p.far->at + 1, 10},
+                                {(uintptr_t)p.far->at + 100, 10, NULL, 1999, 11}};
+    const size_t from[] = {2999, 0, 7, 1500, 8}, to[] = {0, 999, 1000, 1001, 2999};
+    const size_t offsets[] = {30000, 30000 + 999 * 30, 1, 100, 100 + 1998 * 11};
+    iris_list *here, *there;
+    iris_transfer *transfer;
+    OK(iris_list_prepare(p.initiator->agent, NULL, &local, 1, &here));
+    OK(iris_list_prepare(p.initiator->agent, "target", remote, 3, &there));
+    CHECK(iris_list_size(here) == 3000 && iris_list_size(there) == 3000);
+    FAILS(iris_transfer_select(IRIS_WRITE, here, from, there, &(size_t){3000}, 1, &transfer),
+          IRIS_ERR_ARGUMENT, "index 3000");
+    OK(iris_transfer_select(IRIS_WRITE, here, from, there, to, COUNT_OF(to), &transfer));
+    OK(outcome_of(transfer, NULL));
+    for (size_t i = 0; i < COUNT_OF(to); i++)
+        expect_moved((span){IRIS_WRITE, p.near, 20 * from[i], p.far, offsets[i], 10});
+    verify(p.far);
+    OK(iris_transfer_destroy(transfer));
+    iris_list_destroy(there);
+    iris_list_destroy(here);
+
+    remote[0].count++;
+    FAILS(iris_list_prepare(p.initiator->agent, "target", remote, 3, &there), IRIS_ERR_NOT_FOUND,
+          "descriptor 0: block 1000");
+}
