@@ -55,7 +55,8 @@ struct iris_agent {
     iris_secret key; /* zeros if there is none */
     bool has_key;
     iris_uplink *uplink;
-    uint64_t streaming_from; /* the bytes of a transfer that are written around the cache */
+    _Atomic uint64_t lent_at_epoch; /* of the oldest memory that UCX is sending from; or 0 */
+    uint64_t streaming_from;        /* the bytes of a transfer that are written around the cache */
 
     /* Copies hold it for reading, so whoever holds it for writing has waited for them. It guards
      * this agent's memory, and the regions of every peer. */

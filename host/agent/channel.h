@@ -22,6 +22,16 @@ enum iris_alarm {
     IRIS_ALARM_MESSAGE_OR_ROOM
 };
 
+/* Registered host memory that is sent from where it lies. */
+typedef struct iris_lent {
+    const void *data;
+    uint32_t slot;
+    uint64_t serial;
+} iris_lent;
+
+/* Smaller payloads are copied. */
+#define IRIS_LEND_FROM ((size_t)32 << 10)
+
 typedef struct iris_channel iris_channel;
 
 typedef struct iris_channel_ops {
@@ -46,6 +56,8 @@ typedef struct iris_channel_ops {
     /* Between hosts. Starts afresh, on a new connection unless the other agent was heard from after
      * that time. */
     void (*reopen)(iris_channel *channel, double unless_heard_since);
+    /* Between hosts. The reserved message gets its payload from there. Holds the tables. */
+    void (*lend)(iris_channel *channel, iris_lent payload);
 } iris_channel_ops;
 
 struct iris_channel {
@@ -59,6 +71,11 @@ struct iris_channel {
     _Atomic uint64_t *gates;
     _Atomic uint64_t *own_access, *other_access;
 };
+
+static inline bool iris_may_lend(const iris_channel *channel, uint32_t parts, size_t payload_bytes)
+{
+    return channel->is_remote && parts == 1 && payload_bytes >= IRIS_LEND_FROM;
+}
 
 /* Fills in the size of a reserved message, and sends it. */
 void iris_channel_send(iris_channel *channel, iris_message *message);

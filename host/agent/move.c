@@ -260,6 +260,7 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
     if (!message)
         return IRIS_PENDING;
     iris_sent sent = {.start = walk->at};
+    const uint32_t first_slot = piece->local_slot;
     char *sources[IRIS_MAX_PARTS];
     do {
         const uint32_t bytes =
@@ -272,10 +273,13 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
     } while (sent.bytes < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
              (piece = continue_leg(walk)) && piece->is_write == is_write);
 
-    if (is_write) {
-        message->payload_bytes = sent.bytes;
+    message->payload_bytes = is_write ? sent.bytes : 0;
+    if (device < 0 && iris_may_lend(peer->channel, message->parts, message->payload_bytes))
+        peer->channel->ops->lend(
+            peer->channel, (iris_lent){sources[0], first_slot,
+                                       peer->agent->memory.regions.slots[first_slot]->serial});
+    else if (is_write)
         IRIS_TRY(iris_copier_finish(&peer->copier, pack(peer, device, message, sources)));
-    }
     iris_turn_spend(turn, message->payload_bytes + (size_t)message->parts * PIECE_COST);
     if (is_streamed(transfer))
         message->flags |= IRIS_FLAG_STREAMING;

@@ -141,12 +141,18 @@ static iris_status await_withdrawal(iris_agent *agent, const iris_withdrawal *wi
         const double now = iris_now();
         pthread_mutex_lock(&agent->lock);
         const iris_guest *holder = iris_guests_holder(agent, withdrawal, now - start > 1e-3);
-        const bool held = holder || iris_peers_use_gpu(agent, withdrawal->epoch);
+        const bool is_lent = agent->lent_at_epoch - 1 < withdrawal->epoch - 1;
+        const bool held = holder || is_lent || iris_peers_use_gpu(agent, withdrawal->epoch);
+        if (is_lent)
+            iris_attend(agent, 0);
         if (held && now >= deadline)
             iris_error_set("%s%s%s still uses the memory after %g s; keep it, and repeat the call "
                            "once that has resumed or ended",
-                           holder ? "peer '" : "a copy on the GPU", holder ? holder->card.name : "",
-                           holder ? "'" : "", agent->settings.timeout);
+                           holder    ? "peer '"
+                           : is_lent ? "the network"
+                                     : "a copy on the GPU",
+                           holder ? holder->card.name : "", holder ? "'" : "",
+                           agent->settings.timeout);
         pthread_mutex_unlock(&agent->lock);
         if (!held || now >= deadline)
             return held ? IRIS_ERR_TIMEOUT : IRIS_OK;

@@ -93,7 +93,12 @@ iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris
     bool on_gpu = false;
     pthread_rwlock_rdlock(&agent->tables);
     iris_status status = check_parts(&agent->memory.regions, request, reply, &on_gpu);
-    if (status == IRIS_OK) {
+    const iris_part *first = iris_parts_of(request);
+    if (status == IRIS_OK && !is_write && !on_gpu &&
+        iris_may_lend(channel, request->parts, bytes)) {
+        channel->ops->lend(channel, (iris_lent){(const void *)(uintptr_t)first->address,
+                                                first->slot, first->serial});
+    } else if (status == IRIS_OK) {
         iris_access_begin(channel, &channel->gates[IRIS_WINDOW], !on_gpu);
         iris_race_look_away(true);
         status = copy_parts(agent, request, iris_payload_of(is_write ? request : reply), &guard);

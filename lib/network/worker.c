@@ -39,7 +39,8 @@ static iris_status prefer_for_tcp(ucp_config_t *config, const char *name, const 
     return iris_check_ucx(iris_ucx.config_modify(config, known_as, value), "setting up TCP");
 }
 
-static iris_status configure(ucp_config_t *config, const iris_interface *interface)
+static iris_status configure(ucp_config_t *config, const iris_interface *interface,
+                             const char *segment)
 {
     if (interface->devices[0] && (interface->is_loopback || !user_has_set("NET_DEVICES")))
         IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "NET_DEVICES", interface->devices),
@@ -52,11 +53,14 @@ static iris_status configure(ucp_config_t *config, const iris_interface *interfa
         IRIS_TRY(prefer_for_tcp(config, "AF_PRIO", "inet6,inet"));
     /* A blocking connect to a silent host would hold up every other peer for minutes. */
     IRIS_TRY(prefer_for_tcp(config, "CONN_NB", "y"));
-    /* As much as a receiver takes by default, instead of a system call for every 8 KiB. */
-    return user_has_set("TCP_RX_SEG_SIZE") ? IRIS_OK : prefer_for_tcp(config, "TX_SEG_SIZE", "64K");
+    if (user_has_set("TCP_RX_SEG_SIZE") || user_has_set("TCP_TX_SEG_SIZE"))
+        return IRIS_OK;
+    IRIS_TRY(prefer_for_tcp(config, "RX_SEG_SIZE", segment));
+    return prefer_for_tcp(config, "TX_SEG_SIZE", segment);
 }
 
-static iris_status create_context(const char *name, uint64_t features, iris_worker *worker)
+static iris_status create_context(const char *name, uint64_t features, const char *segment,
+                                  iris_worker *worker)
 {
     iris_interface interface;
     ucp_config_t *config;
@@ -65,7 +69,7 @@ static iris_status create_context(const char *name, uint64_t features, iris_work
         iris_check_ucx(iris_ucx.config_read(NULL, NULL, &config), "reading the UCX_ variables"));
     const ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                  .features = features | UCP_FEATURE_WAKEUP};
-    iris_status status = configure(config, &interface);
+    iris_status status = configure(config, &interface, segment);
     if (status == IRIS_OK)
         status = iris_check_ucx(
             iris_ucx.init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &worker->context),
@@ -96,11 +100,12 @@ static iris_status create_worker(iris_worker *worker)
                           "asking for the worker's descriptor");
 }
 
-iris_status iris_worker_create(const char *interface, uint64_t features, iris_worker *out)
+iris_status iris_worker_create(const char *interface, uint64_t features, const char *segment,
+                               iris_worker *out)
 {
     iris_worker worker = {0};
     IRIS_TRY(iris_ucx_load());
-    iris_status status = create_context(interface, features, &worker);
+    iris_status status = create_context(interface, features, segment, &worker);
     if (status == IRIS_OK)
         status = create_worker(&worker);
     if (status == IRIS_OK)

@@ -19,8 +19,11 @@ typedef struct iris_worker {
 } iris_worker;
 
 /* Loads UCX if need be. `interface` is as for iris_interface_find(); a UCX_NET_DEVICES of the
- * user's replaces any but loopback. `features` are UCP_FEATURE_ bits, and waking is added. */
-iris_status iris_worker_create(const char *interface, uint64_t features, iris_worker *out);
+ * user's replaces any but loopback. `features` are UCP_FEATURE_ bits, and waking is added.
+ * `segment`, such as "64K", is the most that TCP sends at once, in place of 8 KiB; peers must agree
+ * on it. */
+iris_status iris_worker_create(const char *interface, uint64_t features, const char *segment,
+                               iris_worker *out);
 
 /* Close the endpoints first. */
 void iris_worker_destroy(iris_worker *worker);

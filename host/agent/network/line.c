@@ -99,9 +99,19 @@ static void send_message(iris_channel *channel, iris_message *message)
 {
     iris_line *line = line_of(channel);
     line->filling->bytes += message->bytes;
+    if (line->filling->lent.data) {
+        line->filling->halves[1].length = message->payload_bytes;
+        iris_line_flush(line);
+        return;
+    }
     line->is_urgent |= !(message->flags & IRIS_FLAG_LAZY) || ++line->lazy_messages >= MOST_LAZY;
     if (message->flags & IRIS_FLAG_AT_ONCE || line->filling->bytes >= IRIS_PACKET_BYTES / 2)
         iris_line_flush(line);
+}
+
+static void lend(iris_channel *channel, iris_lent payload)
+{
+    iris_packet_lend(line_of(channel)->uplink, line_of(channel)->filling, payload);
 }
 
 static void break_line(iris_line *line)
@@ -229,7 +239,8 @@ static void reopen(iris_channel *channel, double unless_heard_since)
 }
 
 static const iris_channel_ops line_ops = {
-    reserve, send_message, peek, consume, begin_turn, ending, close_line, .reopen = reopen,
+    reserve,    send_message,     peek,         consume, begin_turn, ending,
+    close_line, .reopen = reopen, .lend = lend,
 };
 
 iris_line *iris_line_create(iris_uplink *uplink, const iris_card *card)

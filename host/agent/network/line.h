@@ -12,6 +12,8 @@
 
 #define IRIS_PACKET_ID 1
 #define IRIS_PACKET_BYTES IRIS_LARGEST_MESSAGE
+#define IRIS_PACKET_SEGMENT "144K" /* holds any packet, so UCX has none to put together */
+_Static_assert(IRIS_PACKET_BYTES + 1024 < 144 << 10, "a packet fits a segment");
 
 enum iris_packet_kind {
     /* The handshake. Only the first is outside the sequence. */
@@ -33,6 +35,11 @@ typedef struct iris_packet {
     struct iris_trunk *trunk; /* while it is being sent */
     iris_packet_header header;
     size_t bytes;
+    /* Its last bytes may be lent, in which case `next` lists it until it is sent. */
+    iris_lent lent;
+    uint64_t lent_at_epoch;
+    double recalled_at;
+    ucp_dt_iov_t halves[2];
     char data[];
 } iris_packet;
 
@@ -99,7 +106,7 @@ struct iris_uplink {
     iris_line *lines;
     void *lines_by_id;
     size_t greeting_count; /* targets' ends that await their proof */
-    iris_packet *spares;
+    iris_packet *spares, *lending;
     size_t spare_count;
     iris_turn *round; /* NULL while the agent ends */
 };
@@ -117,6 +124,9 @@ void iris_trunk_give_up(iris_trunk *trunk);
 /* A packet to fill, or NULL if memory is short. */
 iris_packet *iris_packet_take(iris_uplink *uplink);
 void iris_packet_return(iris_uplink *uplink, iris_packet *packet);
+
+/* Holds the tables. A deregistration of that memory then waits for the packet to leave. */
+void iris_packet_lend(iris_uplink *uplink, iris_packet *packet, iris_lent payload);
 
 /* Takes the packet. A failure breaks the trunk. */
 void iris_trunk_send(iris_trunk *trunk, iris_packet *packet);

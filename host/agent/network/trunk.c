@@ -9,6 +9,7 @@
 /* The other agent's last packets may come on another connection than the one that failed. */
 #define FAILURE_GRACE 5e-3
 #define FAREWELL_SECONDS 1.0
+#define RECALL_GRACE 0.25
 
 iris_packet *iris_packet_take(iris_uplink *uplink)
 {
@@ -23,8 +24,45 @@ iris_packet *iris_packet_take(iris_uplink *uplink)
     return packet;
 }
 
+void iris_packet_lend(iris_uplink *uplink, iris_packet *packet, iris_lent payload)
+{
+    packet->lent = payload;
+    packet->lent_at_epoch = atomic_load(&uplink->agent->memory.serials[0]);
+    packet->next = uplink->lending;
+    uplink->lending = packet;
+    if (!uplink->agent->lent_at_epoch)
+        uplink->agent->lent_at_epoch = packet->lent_at_epoch;
+}
+
+/* Packets whose regions are still there move on to the present epoch. One that is stuck with memory
+ * that is wanted back costs its trunk. */
+static void review_loans(iris_uplink *uplink, iris_turn *round)
+{
+    const _Atomic uint64_t *serials = uplink->agent->memory.serials;
+    const uint64_t epoch = atomic_load(&serials[0]);
+    uint64_t earliest = 0;
+    for (iris_packet *packet = uplink->lending; packet; packet = packet->next) {
+        if (atomic_load(&serials[packet->lent.slot]) == packet->lent.serial) {
+            packet->lent_at_epoch = epoch;
+        } else {
+            packet->recalled_at = packet->recalled_at != 0 ? packet->recalled_at : round->now;
+            iris_turn_due(round, round->now + FAILURE_GRACE);
+            if (round->now >= packet->recalled_at + RECALL_GRACE)
+                iris_trunk_give_up(packet->trunk);
+        }
+        earliest = earliest && earliest < packet->lent_at_epoch ? earliest : packet->lent_at_epoch;
+    }
+    uplink->agent->lent_at_epoch = earliest;
+}
+
 void iris_packet_return(iris_uplink *uplink, iris_packet *packet)
 {
+    if (packet && packet->lent.data) {
+        iris_packet **place = &uplink->lending;
+        while (*place != packet)
+            place = &(*place)->next;
+        *place = packet->next;
+    }
     if (!packet || uplink->spare_count == MOST_SPARES) {
         free(packet);
         return;
@@ -114,7 +152,7 @@ static void on_sent(void *request, ucs_status_t code, void *user)
 /* Eager packets land in UCX's own buffers, so no byte reaches the program's memory unchecked. */
 void iris_trunk_send(iris_trunk *trunk, iris_packet *packet)
 {
-    const ucp_request_param_t wishes = {
+    ucp_request_param_t wishes = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
         .flags = UCP_AM_SEND_FLAG_EAGER,
@@ -128,15 +166,23 @@ void iris_trunk_send(iris_trunk *trunk, iris_packet *packet)
     }
     packet->trunk = trunk;
     trunk->sending++;
-    ucs_status_ptr_t request =
-        iris_ucx.am_send_nbx(trunk->endpoint.handle, IRIS_PACKET_ID, &packet->header,
-                             sizeof packet->header, packet->data, packet->bytes, &wishes);
+    const bool is_lent = packet->lent.data != NULL;
+    if (is_lent) {
+        packet->halves[0] = (ucp_dt_iov_t){packet->data, packet->bytes - packet->halves[1].length};
+        packet->halves[1].buffer = (void *)packet->lent.data;
+        wishes.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        wishes.datatype = ucp_dt_make_iov();
+    }
+    ucs_status_ptr_t request = iris_ucx.am_send_nbx(
+        trunk->endpoint.handle, IRIS_PACKET_ID, &packet->header, sizeof packet->header,
+        is_lent ? (void *)packet->halves : packet->data, is_lent ? 2 : packet->bytes, &wishes);
     if (!UCS_PTR_IS_PTR(request))
         on_sent(NULL, UCS_PTR_STATUS(request), packet);
 }
 
 void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
 {
+    review_loans(uplink, round);
     for (iris_trunk **place = &uplink->trunks, *trunk; (trunk = *place);) {
         if (trunk->failed_at != 0 && round->now >= trunk->failed_at + FAILURE_GRACE)
             iris_trunk_give_up(trunk);
