@@ -308,8 +308,8 @@ int main(int argc, char **argv)
     }
     char *results = NULL;
     size_t result_bytes;
-    trial t = {&flags, .target = transfer_target_start(&flags)};
-    t.agent = transfer_agent_create("initiator", &flags);
+    trial t = {&flags, .target = transfer_target_start()};
+    t.agent = transfer_agent_create("initiator");
     if (!(t.results = open_memstream(&results, &result_bytes)))
         transfer_die("there is no memory for the results");
     if (flags.scaling)

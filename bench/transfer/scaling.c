@@ -42,9 +42,8 @@ static void measure_preparing(iris_agent *agent, const char *work, const char *m
 
 static void measure_registering(const char *memory, size_t count)
 {
-    iris_agent *agent;
+    iris_agent *agent = transfer_agent_create("scaling");
     size_t *order = transfer_shuffle(count, 1);
-    transfer_must(iris_agent_create("scaling", NULL, &agent));
     const size_t before = bytes_in_use();
     const double start = transfer_now();
     for (size_t i = 0; i < count; i++)

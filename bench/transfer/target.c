@@ -12,17 +12,16 @@
 
 #define METADATA_ROOM 32768
 
-iris_agent *transfer_agent_create(const char *name, const transfer_flags *flags)
+iris_agent *transfer_agent_create(const char *name)
 {
     iris_agent *agent;
-    (void)flags;
     transfer_must(iris_agent_create(name, NULL, &agent));
     return agent;
 }
 
-static void serve(int socket, const transfer_flags *flags)
+static void serve(int socket)
 {
-    iris_agent *agent = transfer_agent_create("target", flags);
+    iris_agent *agent = transfer_agent_create("target");
     transfer_buffer buffer = {agent};
     size_t *order = NULL;
     for (target_order next; recv(socket, &next, sizeof next, 0) == sizeof next;) {
@@ -48,7 +47,7 @@ static void serve(int socket, const transfer_flags *flags)
     transfer_must(iris_agent_destroy(agent));
 }
 
-transfer_target transfer_target_start(const transfer_flags *flags)
+transfer_target transfer_target_start(void)
 {
     int ends[2];
     pid_t process;
@@ -58,7 +57,7 @@ transfer_target transfer_target_start(const transfer_flags *flags)
     if (process != 0)
         return (transfer_target){process, ends[0]};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    serve(ends[1], flags);
+    serve(ends[1]);
     exit(EXIT_SUCCESS);
 }
 

@@ -92,11 +92,11 @@ typedef struct target_order {
 } target_order;
 
 /* Call it before this process has an agent. */
-transfer_target transfer_target_start(const transfer_flags *flags);
+transfer_target transfer_target_start(void);
 void transfer_target_order(const transfer_target *target, iris_agent *agent, target_order order);
 void transfer_target_stop(const transfer_target *target);
 
-iris_agent *transfer_agent_create(const char *name, const transfer_flags *flags);
+iris_agent *transfer_agent_create(const char *name);
 
 /* scaling.c */
 

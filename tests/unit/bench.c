@@ -120,3 +120,28 @@ Test(store_bench, ranks_die_with_their_launcher)
                "= 2 ] || exit; kill -9 $launcher; "
                "while grep -qs '^State:.[^Z]' $ranks; do sleep 0.05; done");
 }
+
+#define TRANSFER_BENCH "$BUILD/bench/transfer_bench -n 1"
+
+Test(transfer_bench, validates_each_path_and_writes_its_results, .fini = remove_folder)
+{
+    EXPECT_RUN(0, "16 mapped staged\n",
+               TRANSFER_BENCH
+               " -d -b 13,70001 -c 1,9 -o out.json | grep 'Validation successful' && "
+               "python3 -c 'import json; rows = json.load(open(\"out.json\")); "
+               "print(len(rows), *sorted({row[\"path\"] for row in rows}))'");
+    EXPECT_RUN(0, "vmm,read,4096,3,mapped,",
+               TRANSFER_BENCH " -m vmm --direction read -c 3 -o out.csv && cat out.csv");
+    need("the CUDA backend", "test -e $BUILD/tests/standin/libcuda.so.1");
+    EXPECT_RUN(0, "Validation successful",
+               STAND_IN " IRIS_BACKEND=cuda " TRANSFER_BENCH " -d -m device,vmm -b 1M -c 5");
+}
+
+Test(transfer_bench, refuses_bad_flags, .fini = remove_folder)
+{
+    EXPECT_RUN(2, "--memory does not take 'disk'", TRANSFER_BENCH " -m host,disk");
+    EXPECT_RUN(2, "--blocks is ''", TRANSFER_BENCH " -c 3,");
+    EXPECT_RUN(2, "exceeds any memory", TRANSFER_BENCH " -b 1T -c 1G");
+    EXPECT_RUN(2, "must end in .json or .csv", TRANSFER_BENCH " -o out.txt");
+    EXPECT_RUN(1, "but the host has", TRANSFER_BENCH " -m host -b 1T");
+}

@@ -1,8 +1,8 @@
 /* Notifications, and news of peers.
  *
  * A notification arrives once, and in order with its sender's others. None is dropped: once the
- * receiver holds about 4 MiB of one sender's, that sender's next one waits for room, and so do the
- * transfers behind it. */
+ * receiver holds about 4 MiB of one sender's, that sender's next one waits for room. Up to 63
+ * transfers behind it move meanwhile, and later ones wait too. */
 #ifndef IRIS_AGENT_EVENTS_H
 #define IRIS_AGENT_EVENTS_H
 
@@ -12,7 +12,8 @@
 
 /* Sends a notification alone, after the transfers that were posted to the peer before. On success
  * it arrives even if this process ends at once. On IRIS_ERR_TIMEOUT it was not sent. To send one
- * without waiting, post an empty transfer. */
+ * without waiting, post an empty transfer. Once it has left for another host, the call waits for
+ * the receipt, up to the agent's timeout. */
 IRIS_API iris_status iris_agent_notify(iris_agent *agent, const char *peer, const void *data,
                                        size_t bytes, double timeout);
 

@@ -23,7 +23,8 @@ IRIS_API iris_status iris_agent_get_metadata(iris_agent *agent, const iris_descr
 IRIS_API iris_status iris_agent_add_peer(iris_agent *agent, const void *metadata, size_t bytes,
                                          char name[IRIS_NAME_BYTES]);
 
-/* Cancels the transfers to a peer, unmaps its memory and forgets it. A peer that has died or left
+/* Cancels the transfers to a peer, unmaps its memory and forgets it; posting them again is
+ * IRIS_ERR_PEER. A peer that has died or left
  * is remembered, by name only, until this call or its next incarnation. */
 IRIS_API iris_status iris_agent_remove_peer(iris_agent *agent, const char *peer);
 

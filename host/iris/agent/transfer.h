@@ -49,7 +49,8 @@ typedef struct iris_request {
 } iris_request;
 
 /* A batch: a transfer whose requests each have a direction and a status. A bad request moves
- * nothing and does not stop the others. The batch is done, and notifies, only if all are. */
+ * nothing and does not stop the others. The batch is done, and notifies, only if all are. A request
+ * that was refused stays so in later posts. */
 IRIS_API iris_status iris_transfer_create_batch(iris_agent *agent, const char *peer,
                                                 const iris_request *requests, size_t count,
                                                 iris_transfer **out);
