@@ -13,8 +13,8 @@ bool iris_process_is_stopped(pid_t process);
 /* A descriptor that becomes readable when the process ends, or -1 with errno set. */
 int iris_process_watch(pid_t process);
 
-/* Fails unless the CPU can read this process's range. It finds any hole, but looks at the
- * permissions of only the first and the last page. */
+/* Fails unless the CPU can read this process's range. It is read-only if any page is. Before
+ * Linux 5.14, the permissions of its end pages, and of a range up to 256 KiB, go unchecked. */
 iris_status iris_probe_memory(const void *address, size_t bytes, bool *read_only);
 
 #endif

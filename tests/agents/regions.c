@@ -1,8 +1,13 @@
 /* Registering and deregistering. */
 #include "buffer.h"
 
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static iris_status write_at(const pair *p, size_t offset, size_t bytes)
@@ -239,6 +244,58 @@ void memory_that_is_not_there_is_refused(void)
     /* What was learnt of these pages a moment ago no longer holds. */
     CHECK(munmap(pages + 2 * page, page) == 0);
     CHECK(iris_agent_register(agent, pages + 2 * page, page, NULL) == IRIS_ERR_ARGUMENT);
+}
+
+static void expect_registered(iris_agent *agent, const char *start, size_t bytes, int read_only)
+{
+    iris_region_info info;
+    OK(iris_agent_register(agent, start, bytes, "range"));
+    OK(iris_agent_find_region(agent, NULL, "range", &info));
+    CHECK(info.read_only == read_only);
+    OK(iris_agent_deregister(agent, start, bytes, "range"));
+}
+
+static void protect_each_middle(iris_agent *agent, size_t count)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = count * page;
+    const size_t middles[] = {page, count / 2 * page, bytes - 2 * page};
+    char *pages = map_apart(bytes);
+    for (size_t i = 0; i < COUNT_OF(middles); i++) {
+        char *middle = pages + middles[i];
+        CHECK(mprotect(middle, page, PROT_READ) == 0);
+        expect_registered(agent, pages, bytes, true);
+        CHECK(mprotect(middle, page, PROT_NONE) == 0);
+        FAILS(iris_agent_register(agent, pages, bytes, NULL), IRIS_ERR_ARGUMENT, "cannot read");
+        expect_registered(agent, pages, middles[i], false);
+        expect_registered(agent, middle + page, bytes - middles[i] - page, false);
+        /* Still a mapping of its own, but a writable one. */
+        CHECK(mprotect(middle, page, PROT_READ | PROT_WRITE) == 0);
+        CHECK(madvise(middle, page, MADV_DONTDUMP) == 0);
+        expect_registered(agent, pages, bytes, false);
+    }
+    CHECK(munmap(pages, bytes) == 0);
+}
+
+/* To this thread, the kernel then looks like one that cannot be asked about a mapping. */
+static bool lose_ioctl(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog filter = {COUNT_OF(rules), rules};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
+void a_protected_page_is_found_in_the_middle_of_a_range(void)
+{
+    iris_agent *agent = start(HERE, "owner")->agent;
+    for (int round = 0; round == 0 || (round == 1 && lose_ioctl()); round++)
+        for (size_t count = 3; count < 100000; count *= 8)
+            protect_each_middle(agent, count);
 }
 
 static void overstep(const pair *p)
