@@ -227,7 +227,9 @@ iris_status iris_imports_take_loan(iris_peer *peer, const iris_message *message)
     iris_imports *imports = &peer->imports;
     iris_import *import = imports->borrowing;
     int fd = -1;
-    if (!imports->has_asked || (!message->status && message->payload_bytes != sizeof(iris_loan)))
+    const bool is_sound = message->status ? !(message->flags & IRIS_FLAG_HAS_FD)
+                                          : message->payload_bytes == sizeof(iris_loan);
+    if (!imports->has_asked || !is_sound)
         return iris_fail(IRIS_ERR_MISMATCH, "it lent memory that was not asked for");
     imports->has_asked = false;
     iris_status status = iris_message_outcome(message);
