@@ -36,6 +36,11 @@ endforeach
 agent_sources += files('agents/hosts.c', 'agents/keys.c', 'agents/outages.c', 'agents/site.c')
 test_programs += executable('agent_scenarios', agent_sources, dependencies: [iris_dep, threads, dl])
 
+# scripts/fuzz builds these. This puts them among the files that scripts/lint checks.
+static_library('fuzz-targets', 'fuzz/agents.c', 'fuzz/channel.c', 'fuzz/descriptors.c',
+               'fuzz/door.c', 'fuzz/fuzz.c', 'fuzz/guest.c', 'fuzz/metadata.c', 'fuzz/peer.c',
+               dependencies: internals_dep, build_by_default: false)
+
 if not criterion.found()
   subdir_done()
 endif

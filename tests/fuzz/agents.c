@@ -1,0 +1,114 @@
+/* Agents that a target drives by hand. The build has no network, and every connection to a Unix
+ * socket passes through here, so no input can lead to anything but these agents. */
+#include "fuzz.h"
+#include "host/agent/guest.h"
+#include "host/agent/peer.h"
+#include "host/agent/sockets.h"
+#include "host/kernels/gather.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
+#endif
+
+#define GUARD_BYTES ((size_t)1 << 20)
+
+/* The CPU backend never launches it. */
+const iris_kernel iris_gather_kernel;
+
+/* The real incarnations. The cards have an index into these, plus one. */
+static uint64_t incarnations[4][2];
+static size_t agent_count;
+
+iris_status connect_anywhere(const uint64_t incarnation[2],
+                             int *connection) __asm__("__real_iris_unix_connect");
+iris_status connect_to_own(const uint64_t incarnation[2],
+                           int *connection) __asm__("__wrap_iris_unix_connect");
+
+iris_status connect_to_own(const uint64_t incarnation[2], int *connection)
+{
+    if (incarnation[0] - 1 >= agent_count || incarnation[1] != 0)
+        return iris_fail(IRIS_ERR_PEER, "that is none of the target's agents");
+    return connect_anywhere(incarnations[incarnation[0] - 1], connection);
+}
+
+iris_agent *make_agent(const char *name, const char *key)
+{
+    iris_agent *agent;
+    iris_agent_options options = IRIS_AGENT_OPTIONS_INIT;
+    options.backend = "cpu";
+    options.log = "off";
+    options.key = key;
+    CHECK(agent_count < COUNT_OF(incarnations));
+    OK(iris_agent_create(name, &options, &agent));
+    iris_progress_stop(agent);
+    agent->has_thread = false;
+    iris_card *card = &agent->card;
+    memcpy(incarnations[agent_count++], card->incarnation, sizeof card->incarnation);
+    card->incarnation[0] = card->born_at = agent_count;
+    card->incarnation[1] = 0;
+    card->identity = (iris_identity){"host", "boot", 1, {1, 1, 1}};
+    return agent;
+}
+
+int call_agent(const iris_agent *agent)
+{
+    int connection;
+    OK(connect_to_own(agent->card.incarnation, &connection));
+    return connection;
+}
+
+void take_turn(iris_agent *agent)
+{
+    for (iris_guest *guest = agent->guests, *next; guest; guest = next) {
+        iris_turn turn = iris_turn_at(iris_now(), true);
+        iris_guest_advance(guest, &turn);
+        next = guest->next;
+        if (guest->ending)
+            iris_guest_dismiss(guest);
+    }
+    for (iris_peer *peer = agent->peers, *next; peer; peer = next) {
+        iris_turn turn = iris_turn_at(iris_now(), true);
+        next = peer->next;
+        iris_peer_lock(peer);
+        iris_peer_advance(peer, &turn);
+        pthread_mutex_unlock(&peer->lock);
+        iris_peer_close_if_idle(peer, false);
+    }
+}
+
+void take_events(iris_agent *agent)
+{
+    for (iris_agent_event *event; agent->inbox.first; iris_agent_release(event)) {
+        OK(iris_agent_next_event(agent, 0, &event));
+        CHECK(event->peer[0] && event->bytes <= IRIS_MAX_NOTIFICATION_BYTES);
+    }
+}
+
+void clear_agent(iris_agent *agent)
+{
+    while (agent->peers)
+        iris_peer_close_if_idle(agent->peers, true);
+    iris_peers_forget(agent);
+    agent->peers_by_name = NULL;
+    iris_door_catch_up(agent);
+    while (agent->guests)
+        iris_guest_dismiss(agent->guests);
+    take_events(agent);
+    CHECK(agent->references == 1);
+}
+
+char *register_guarded(iris_agent *agent, size_t bytes, const char *name)
+{
+    char *all = calloc(bytes + 2 * GUARD_BYTES, 1);
+    CHECK(all);
+    char *inside = all + GUARD_BYTES;
+    OK(iris_agent_register(agent, inside, bytes, name));
+    ASAN_POISON_MEMORY_REGION(all, GUARD_BYTES);
+    ASAN_POISON_MEMORY_REGION(inside + bytes, GUARD_BYTES);
+    return inside;
+}

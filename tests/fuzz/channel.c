@@ -1,0 +1,123 @@
+#include "channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static fake_channel *fake_of(iris_channel *channel)
+{
+    fake_channel *fake = (fake_channel *)channel;
+    CHECK(!fake->is_closed);
+    return fake;
+}
+
+static iris_message *reserve(iris_channel *channel, size_t bytes)
+{
+    fake_channel *fake = fake_of(channel);
+    CHECK(bytes <= IRIS_LARGEST_MESSAGE);
+    free(fake->reserved);
+    fake->reserved_bytes = bytes;
+    fake->lent = NULL;
+    return fake->reserved = fake->is_full ? NULL : malloc(bytes);
+}
+
+static void send_message(iris_channel *channel, iris_message *message)
+{
+    fake_channel *fake = fake_of(channel);
+    CHECK(message == fake->reserved && message->bytes <= fake->reserved_bytes);
+    CHECK(iris_message_is_sound(message));
+    if (fake->lent)
+        memcpy(iris_payload_of(message), fake->lent, message->payload_bytes);
+    if (fake->on_send)
+        fake->on_send(message);
+    free(message);
+    fake->reserved = NULL;
+}
+
+static const iris_message *peek(iris_channel *channel)
+{
+    return fake_of(channel)->arrived;
+}
+
+static void consume(iris_channel *channel)
+{
+    fake_channel *fake = fake_of(channel);
+    free(fake->arrived);
+    fake->arrived = NULL;
+}
+
+static void set_alarm(iris_channel *channel, enum iris_alarm alarm)
+{
+    (void)fake_of(channel), (void)alarm;
+}
+
+static enum iris_ending ending(iris_channel *channel, bool ask_now)
+{
+    (void)ask_now;
+    return fake_of(channel)->ending;
+}
+
+static void close_fake(iris_channel *channel, enum iris_ending farewell)
+{
+    fake_channel *fake = fake_of(channel);
+    CHECK(farewell != IRIS_STILL_OPEN && *channel->own_access == 0);
+    consume(channel);
+    free(fake->reserved);
+    fake->is_closed = true;
+}
+
+static iris_status send_fd(iris_channel *channel, int fd)
+{
+    CHECK(!fake_of(channel)->base.is_remote && fd >= 0);
+    return IRIS_OK;
+}
+
+static iris_status take_fd(iris_channel *channel, int *fd)
+{
+    CHECK(!channel->is_remote);
+    if (fake_of(channel)->next_fd < 0)
+        return iris_fail(IRIS_ERR_PEER, "no descriptor came");
+    *fd = dup(fake_of(channel)->next_fd);
+    return IRIS_OK;
+}
+
+static void reopen(iris_channel *channel, double unless_heard_since)
+{
+    (void)unless_heard_since;
+    CHECK(channel->is_remote);
+    consume(channel);
+    fake_of(channel)->ending = IRIS_STILL_OPEN;
+}
+
+static void lend(iris_channel *channel, iris_lent payload)
+{
+    CHECK(channel->is_remote && fake_of(channel)->reserved);
+    fake_of(channel)->lent = payload.data;
+}
+
+static const iris_channel_ops fake_ops = {reserve,   send_message, peek,       consume,
+                                          set_alarm, ending,       close_fake, send_fd,
+                                          take_fd,   reopen,       lend};
+
+void open_fake(fake_channel *fake, bool is_remote)
+{
+    *fake = (fake_channel){.base = {.ops = &fake_ops,
+                                    .is_remote = is_remote,
+                                    .sender_cpu = -1,
+                                    .gates = fake->gates,
+                                    .own_access = &fake->accesses[0],
+                                    .other_access = &fake->accesses[1]},
+                           .next_fd = -1};
+}
+
+iris_message *arrive(fake_channel *fake, iris_message header)
+{
+    header.parts %= IRIS_MAX_PARTS + 1;
+    header.payload_bytes %= (uint32_t)IRIS_MAX_PAYLOAD + 1;
+    header.status %= IRIS_PENDING;
+    header.bytes = (uint32_t)IRIS_MESSAGE_BYTES(header.parts, header.payload_bytes);
+    consume(&fake->base);
+    CHECK((fake->arrived = calloc(header.bytes, 1)));
+    *fake->arrived = header;
+    return fake->arrived;
+}

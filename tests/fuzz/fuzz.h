@@ -1,0 +1,56 @@
+/* What the libFuzzer targets share. scripts/fuzz builds and runs them.
+ *
+ * Most read their input as a list of steps, in the encoding of wire.h, whose reader gives zeros
+ * once it has run out. */
+#ifndef TESTS_FUZZ_FUZZ_H
+#define TESTS_FUZZ_FUZZ_H
+
+#include "host/agent/agent.h"
+
+#define CHECK(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
+#define OK(call) CHECK((call) == IRIS_OK)
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+_Noreturn void give_up(const char *file, int line, const char *condition);
+
+/* Each target has these two. The first runs once, and saves the seeds. */
+void set_up(void);
+void run_input(iris_reader in);
+
+/* Into the folder that FUZZ_SEEDS names, if it is set. Frees the writer's memory. */
+void save_seed(iris_writer *seed);
+
+void put_numbers(iris_writer *out, const uint64_t *numbers, size_t count);
+#define PUT(out, ...) \
+    put_numbers(out, (const uint64_t[]){__VA_ARGS__}, COUNT_OF(((const uint64_t[]){__VA_ARGS__})))
+
+uint64_t take_any(iris_reader *in);
+/* As many of the announced bytes as there are. */
+iris_reader take_some(iris_reader *in);
+
+/* A body with its letters and a valid checksum, in a block of exactly its size, for free(). */
+void *make_document(const char *letters, iris_reader body, iris_format format, size_t *bytes);
+iris_reader body_of(const void *document, size_t bytes);
+
+/* A table takes time in proportion to its highest slot, which would stall the search. */
+bool is_quick_to_merge(const iris_metadata *metadata);
+
+/* agents.c */
+
+/* An agent without a thread, whose card is the same in every run, so that an input replays. */
+iris_agent *make_agent(const char *name, const char *key);
+
+/* Connects to the agent's Unix socket. */
+int call_agent(const iris_agent *agent);
+
+/* What the agent's thread would do for its guests and peers. */
+void take_turn(iris_agent *agent);
+void take_events(iris_agent *agent);
+
+/* Drops the agent's peers, guests and events. */
+void clear_agent(iris_agent *agent);
+
+/* Registered memory between two stretches that the sanitizer lets nothing touch. */
+char *register_guarded(iris_agent *agent, size_t bytes, const char *name);
+
+#endif
