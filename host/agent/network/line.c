@@ -233,7 +233,7 @@ static void reopen(iris_channel *channel, double unless_heard_since)
 {
     iris_line *line = line_of(channel);
     if (!ending(channel, false) && line->trunk && line->trunk->heard_at <= unless_heard_since)
-        iris_trunk_give_up(line->trunk);
+        iris_trunk_replace(line->trunk);
     hang_up(line, IRIS_ENDED_DETACHED);
     make_new(line);
 }

@@ -53,7 +53,7 @@ typedef struct iris_trunk {
     size_t lines, sending, farewells_awaited;
     double heard_at, failed_at;
     enum iris_ending ending; /* of its lines, once it is broken */
-
+    bool is_retired;         /* it is broken, but its endpoint stays */
 } iris_trunk;
 
 /* How an agent is reached. */
@@ -120,6 +120,9 @@ iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
 
 /* Its endpoint is closed at the end of the round. */
 void iris_trunk_give_up(iris_trunk *trunk);
+
+/* Makes way for a new trunk, unless several in a row have had no answer. */
+void iris_trunk_replace(iris_trunk *trunk);
 
 /* A packet to fill, or NULL if memory is short. */
 iris_packet *iris_packet_take(iris_uplink *uplink);

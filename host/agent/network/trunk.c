@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define MOST_SPARES 32
+#define MOST_UNANSWERED 8 /* trunks in a row to one agent */
 
 /* The other agent's last packets may come on another connection than the one that failed. */
 #define FAILURE_GRACE 5e-3
@@ -74,10 +75,10 @@ void iris_packet_return(iris_uplink *uplink, iris_packet *packet)
 
 static void note_failure(iris_trunk *trunk, ucs_status_t code)
 {
+    trunk->is_retired = false;
     if (trunk->failed_at != 0 || trunk->ending)
         return;
     trunk->failed_at = iris_now();
-
     iris_agent_log(trunk->uplink->agent, IRIS_LOG_INFO, "a connection ended: %s",
                    iris_ucx.status_string(code));
 }
@@ -91,13 +92,41 @@ void iris_trunk_give_up(iris_trunk *trunk)
 {
     if (!trunk->ending)
         trunk->ending = IRIS_ENDED_DIED;
+    trunk->is_retired = false;
+}
+
+/* The endpoint stays until UCX finds it dead. If it were closed with bytes stuck in its socket, UCX
+ * 1.13 would crash when the link came back; and the other agent's UCX could pair each later
+ * endpoint with a closed one. */
+static void retire(iris_trunk *trunk)
+{
+    iris_trunk_give_up(trunk);
+    trunk->is_retired = trunk->failed_at == 0;
+}
+
+static bool leads_to(const iris_trunk *trunk, const uint64_t incarnation[2])
+{
+    return memcmp(trunk->incarnation, incarnation, sizeof trunk->incarnation) == 0;
+}
+
+void iris_trunk_replace(iris_trunk *trunk)
+{
+    int unanswered = 0;
+    for (const iris_trunk *older = trunk; older; older = older->next) {
+        if (!leads_to(older, trunk->incarnation))
+            continue;
+        if (older->heard_at != 0)
+            break;
+        unanswered++;
+    }
+    if (unanswered < MOST_UNANSWERED)
+        retire(trunk);
 }
 
 static iris_trunk *working_trunk(iris_uplink *uplink, const uint64_t incarnation[2])
 {
     iris_trunk *trunk = uplink->trunks;
-    while (trunk && (trunk->ending ||
-                     memcmp(trunk->incarnation, incarnation, sizeof trunk->incarnation) != 0))
+    while (trunk && (trunk->ending || !leads_to(trunk, incarnation)))
         trunk = trunk->next;
     return trunk;
 }
@@ -110,7 +139,7 @@ iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
     if (other_generation && other_generation < known)
         return iris_fail(IRIS_ERR_PEER, "it has connected anew since");
     if (trunk && (trunk->failed_at != 0 || (known && other_generation > known))) {
-        iris_trunk_give_up(trunk);
+        retire(trunk);
         trunk = NULL;
     }
     if (!trunk) {
@@ -188,11 +217,11 @@ void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
             iris_trunk_give_up(trunk);
         else if (trunk->failed_at != 0)
             iris_turn_due(round, trunk->failed_at + FAILURE_GRACE);
-        if (trunk->ending && trunk->endpoint.handle) {
+        if (trunk->ending && !trunk->is_retired && trunk->endpoint.handle) {
             iris_endpoint_abort(&trunk->endpoint);
             round->moved = true;
         }
-        if (trunk->ending && !trunk->lines && !trunk->sending) {
+        if (!trunk->endpoint.handle && !trunk->lines && !trunk->sending) {
             *place = trunk->next;
             free(trunk);
         } else {
@@ -204,7 +233,8 @@ void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
 static bool is_settled(const iris_uplink *uplink)
 {
     for (const iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next)
-        if (trunk->sending || (trunk->farewells_awaited && !trunk->ending && trunk->failed_at == 0))
+        if ((trunk->sending && !trunk->is_retired) ||
+            (trunk->farewells_awaited && !trunk->ending && trunk->failed_at == 0))
             return false;
     return true;
 }
