@@ -51,6 +51,11 @@ void set_up(void)
     memset(longest, 'n', sizeof longest - 1);
     const iris_descriptor descriptors[] = {
         {4096, 64}, {0, 1, "name"}, {UINT64_MAX, 8, NULL, 3, 16}, {1, 2, longest, 3, 4}};
+    /* A short search does not make a name one byte too long by itself. */
+    iris_writer too_long = {0};
+    PUT(&too_long, 1, 1, 0, 0);
+    iris_put_bytes(&too_long, longest, sizeof longest);
+    save_seed(&too_long);
     for (size_t count = 0; count <= COUNT_OF(descriptors); count++) {
         void *text, *binary;
         size_t text_bytes, bytes;
