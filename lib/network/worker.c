@@ -40,7 +40,7 @@ static iris_status prefer_for_tcp(ucp_config_t *config, const char *name, const 
 }
 
 static iris_status configure(ucp_config_t *config, const iris_interface *interface,
-                             const char *segment)
+                             iris_tcp_style tcp)
 {
     if (interface->devices[0] && (interface->is_loopback || !user_has_set("NET_DEVICES")))
         IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "NET_DEVICES", interface->devices),
@@ -53,13 +53,18 @@ static iris_status configure(ucp_config_t *config, const iris_interface *interfa
         IRIS_TRY(prefer_for_tcp(config, "AF_PRIO", "inet6,inet"));
     /* A blocking connect to a silent host would hold up every other peer for minutes. */
     IRIS_TRY(prefer_for_tcp(config, "CONN_NB", "y"));
+    /* The setting holds for every transport, so it is left alone beside an RDMA adapter. */
+    if (tcp.copies && !strchr(interface->devices, ',') && may_use_tcp() &&
+        !user_has_set("ZCOPY_THRESH"))
+        IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ZCOPY_THRESH", "inf"),
+                                "setting up TCP"));
     if (user_has_set("TCP_RX_SEG_SIZE") || user_has_set("TCP_TX_SEG_SIZE"))
         return IRIS_OK;
-    IRIS_TRY(prefer_for_tcp(config, "RX_SEG_SIZE", segment));
-    return prefer_for_tcp(config, "TX_SEG_SIZE", segment);
+    IRIS_TRY(prefer_for_tcp(config, "RX_SEG_SIZE", tcp.segment));
+    return prefer_for_tcp(config, "TX_SEG_SIZE", tcp.segment);
 }
 
-static iris_status create_context(const char *name, uint64_t features, const char *segment,
+static iris_status create_context(const char *name, uint64_t features, iris_tcp_style tcp,
                                   iris_worker *worker)
 {
     iris_interface interface;
@@ -69,7 +74,7 @@ static iris_status create_context(const char *name, uint64_t features, const cha
         iris_check_ucx(iris_ucx.config_read(NULL, NULL, &config), "reading the UCX_ variables"));
     const ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                  .features = features | UCP_FEATURE_WAKEUP};
-    iris_status status = configure(config, &interface, segment);
+    iris_status status = configure(config, &interface, tcp);
     if (status == IRIS_OK)
         status = iris_check_ucx(
             iris_ucx.init_version(UCP_API_MAJOR, UCP_API_MINOR, &wishes, config, &worker->context),
@@ -100,12 +105,12 @@ static iris_status create_worker(iris_worker *worker)
                           "asking for the worker's descriptor");
 }
 
-iris_status iris_worker_create(const char *interface, uint64_t features, const char *segment,
+iris_status iris_worker_create(const char *interface, uint64_t features, iris_tcp_style tcp,
                                iris_worker *out)
 {
     iris_worker worker = {0};
     IRIS_TRY(iris_ucx_load());
-    iris_status status = create_context(interface, features, segment, &worker);
+    iris_status status = create_context(interface, features, tcp, &worker);
     if (status == IRIS_OK)
         status = create_worker(&worker);
     if (status == IRIS_OK)

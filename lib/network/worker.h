@@ -18,11 +18,16 @@ typedef struct iris_worker {
     uint64_t memory_types; /* the bits of ucs_memory_type_t that this UCX moves itself */
 } iris_worker;
 
+typedef struct iris_tcp_style {
+    const char *segment; /* the most that is sent at once, such as "64K"; peers must agree on it */
+    /* Sends go through UCX's own buffers. UCX 1.13 completes any other twice, and aborts, if the
+     * peer goes while it is half sent; and it reads on after the send was cancelled. */
+    bool copies;
+} iris_tcp_style;
+
 /* Loads UCX if need be. `interface` is as for iris_interface_find(); a UCX_NET_DEVICES of the
- * user's replaces any but loopback. `features` are UCP_FEATURE_ bits, and waking is added.
- * `segment`, such as "64K", is the most that TCP sends at once, in place of 8 KiB; peers must agree
- * on it. */
-iris_status iris_worker_create(const char *interface, uint64_t features, const char *segment,
+ * user's replaces any but loopback. `features` are UCP_FEATURE_ bits, and waking is added. */
+iris_status iris_worker_create(const char *interface, uint64_t features, iris_tcp_style tcp,
                                iris_worker *out);
 
 /* Close the endpoints first. */

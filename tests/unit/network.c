@@ -26,8 +26,8 @@ static void talk_and_hang_up(const char *interface)
     iris_endpoint endpoint = {0};
     static const uint64_t sent = 0x1234567890;
     uint64_t received = 0;
-    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, "64K", &near));
-    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, "64K", &far));
+    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &near));
+    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &far));
     EXPECT_OK(iris_worker_listen(&far, 1, keep_header, &received));
     EXPECT_OK(iris_endpoint_open(&near, far.address, &endpoint));
     ucs_status_ptr_t request = iris_ucx.am_send_nbx(endpoint.handle, 1, &sent, sizeof sent, NULL, 0,
@@ -58,8 +58,8 @@ Test(network, closing_gives_up_on_a_silent_peer)
 {
     iris_worker near, silent;
     iris_endpoint endpoint = {0};
-    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, "64K", &near));
-    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, "64K", &silent));
+    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &near));
+    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &silent));
     EXPECT_OK(iris_endpoint_open(&near, silent.address, &endpoint));
     ucs_status_ptr_t request =
         iris_ucx.am_send_nbx(endpoint.handle, 1, NULL, 0, NULL, 0, &(ucp_request_param_t){0});
