@@ -398,12 +398,12 @@ static void note_loss(iris_peer *peer)
 {
     if (!peer->is_announced && !may_close(peer))
         return;
-    if (!peer->is_announced)
-        iris_announce_ending(peer->agent, IRIS_ENDED_DIED, peer->card.name);
-    peer->is_announced = true;
     iris_peer_lock(peer);
     peer->is_lost = true;
     pthread_mutex_unlock(&peer->lock);
+    if (!peer->is_announced)
+        iris_announce_ending(peer->agent, IRIS_ENDED_DIED, peer->card.name);
+    peer->is_announced = true;
 }
 
 void iris_peer_close_if_idle(iris_peer *peer, bool by_force)
