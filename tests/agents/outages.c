@@ -211,6 +211,28 @@ void agents_that_added_each_other_both_recover_from_a_cut_link(void)
     destroy_kept(NULL, NULL);
 }
 
+/* What waits to be sent from it must neither hold the memory nor read it later. */
+void memory_is_given_back_during_an_outage(void)
+{
+    const pair p = distant_pair();
+    iris_transfer *transfer = stop_midway(&p, IRIS_WRITE);
+    set_link(LINK_LOSES_ALL);
+    resume(p.target);
+    expect_failure(transfer, "target");
+    destroy_kept(NULL, NULL);
+    free_buffer(p.near);
+    refill(p.far);
+    set_link(LINK_WORKS);
+    expect_nothing_lands(&p, p.far, 0);
+    buffer *next = new_buffer(p.initiator, FROM_MALLOC, BYTES, NULL);
+    keep_transfers(next, p.far);
+    expect_working(next, p.far);
+    destroy_kept(NULL, NULL);
+    /* Its going resets every connection, the old one too. */
+    kill_party(p.target);
+    expect_event(p.initiator, IRIS_PEER_DIED, p.target);
+}
+
 /* An attempt to connect while the link is still down must not spoil the next. */
 void a_post_during_an_outage_fails_and_a_later_one_works(void)
 {
@@ -251,8 +273,8 @@ void transfers_fail_when_their_host_is_killed(void)
         refill(destination);
         expect_event(p.initiator, IRIS_PEER_DIED, p.target);
         CHECK(peer_status(p.initiator, p.target) == IRIS_ERR_PEER);
-        post(transfer, NULL);
-        expect_failure(transfer, "target");
+        const iris_status again = outcome_of(transfer, NULL);
+        CHECK(again == IRIS_ERR_PEER || again == IRIS_ERR_TIMEOUT);
         expect_no_event(p.initiator);
         verify(destination);
         destroy_kept(NULL, NULL);

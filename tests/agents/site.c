@@ -129,13 +129,21 @@ static void await_carrier(void)
         CHECK(now() < end);
 }
 
+/* Small enough that every outage leaves a message half sent. */
+static void shrink_send_buffers(void)
+{
+    write_file("/proc/sys/net/ipv4/tcp_wmem", "4096 65536 262144");
+}
+
 void build_site(void)
 {
     if (geteuid() != 0)
         become_root();
-    for (size_t i = 0; i < COUNT_OF(namespaces); i++)
+    for (size_t i = 0; i < COUNT_OF(namespaces); i++) {
         need(unshare(CLONE_NEWNET) == 0 &&
              (namespaces[i] = open("/proc/self/ns/net", O_RDONLY)) >= 0);
+        shrink_send_buffers();
+    }
     need(configure(SWITCH, "link add switch up type bridge\n"));
     connect_host(1);
     connect_host(2);
