@@ -4,6 +4,7 @@
 #define IRIS_HOST_AGENT_CHANNEL_H
 
 #include "host/agent/protocol.h"
+#include "lib/sanitizer.h"
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -72,9 +73,11 @@ struct iris_channel {
     _Atomic uint64_t *own_access, *other_access;
 };
 
+/* The race check cannot be told to look away from UCX's copy alone. */
 static inline bool iris_may_lend(const iris_channel *channel, uint32_t parts, size_t payload_bytes)
 {
-    return channel->is_remote && parts == 1 && payload_bytes >= IRIS_LEND_FROM;
+    return channel->is_remote && parts == 1 && payload_bytes >= IRIS_LEND_FROM &&
+           !iris_race_check_is_on();
 }
 
 /* Fills in the size of a reserved message, and sends it. */
