@@ -8,7 +8,7 @@ static void repost(const pair *p)
     const span all = whole_span(IRIS_WRITE, p->near, p->far);
     iris_transfer *transfer = new_transfer(all);
     for (int round = 0; round < 6; round++) {
-        char text[16];
+        char text[32];
         snprintf(text, sizeof text, "round %d", round);
         refill(p->near);
         expect_moved(all);
