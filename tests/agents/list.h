@@ -125,10 +125,10 @@ SCENARIO(nothing_goes_beyond_loopback_without_a_key, 0, OWN_HOSTS)
 SCENARIO(a_host_with_a_wrong_key_or_none_is_refused, 1, OWN_HOSTS)
 
 /* outages.c */
-SCENARIO(transfers_fail_at_a_cut_link_and_work_once_it_is_back, 1, OWN_HOSTS)
+SCENARIO(transfers_fail_at_a_cut_link_and_work_once_it_is_back, 1, OWN_HOSTS | LARGE)
 SCENARIO(agents_that_added_each_other_both_recover_from_a_cut_link, 1, OWN_HOSTS)
 SCENARIO(memory_is_given_back_during_an_outage, 1, OWN_HOSTS)
-SCENARIO(a_post_during_an_outage_fails_and_a_later_one_works, 1, OWN_HOSTS)
+SCENARIO(a_post_during_an_outage_fails_and_a_later_one_works, 1, OWN_HOSTS | LARGE)
 SCENARIO(nothing_lands_when_a_stopped_host_goes_on, 1, OWN_HOSTS)
 SCENARIO(transfers_fail_when_their_host_is_killed, 2, OWN_HOSTS)
 

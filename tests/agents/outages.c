@@ -6,10 +6,8 @@
 #define TIMEOUT 1.0
 /* Writes expire a timeout after the last was sent. The rest is for a loaded machine. */
 #define DEADLINE (2 * TIMEOUT + 8)
-/* More than is ever under way at once. */
-#define BYTES WINDOW_BYTES
-#define BLOCKS 64
-#define BLOCK_BYTES (BYTES / BLOCKS)
+#define BYTES (2 * BULK)
+#define BLOCK_BYTES (128 * KIB) /* what one request writes */
 
 /* The lists and transfers of a process's agent, which last through every outage. */
 static struct {
