@@ -111,8 +111,8 @@ static bool leads_to(const iris_trunk *trunk, const uint64_t incarnation[2])
 
 void iris_trunk_replace(iris_trunk *trunk)
 {
-    int unanswered = 0;
-    for (const iris_trunk *older = trunk; older; older = older->next) {
+    int unanswered = trunk->heard_at == 0;
+    for (const iris_trunk *older = trunk->next; unanswered && older; older = older->next) {
         if (!leads_to(older, trunk->incarnation))
             continue;
         if (older->heard_at != 0)
