@@ -32,6 +32,22 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static iris_interval *listed;
 static uint64_t last_id;
 
+static void lock_list(void)
+{
+    pthread_mutex_lock(&list_lock);
+}
+
+static void unlock_list(void)
+{
+    pthread_mutex_unlock(&list_lock);
+}
+
+/* A child must not inherit the lock from a thread that it does not have. */
+__attribute__((constructor)) static void guard_list_across_forks(void)
+{
+    pthread_atfork(lock_list, unlock_list, unlock_list);
+}
+
 static iris_status list_segment(const char *base, size_t size, int fd)
 {
     listed_segment *entry = malloc(sizeof *entry);
