@@ -234,13 +234,24 @@ static void receive(iris_peer *peer, bool has_ended, iris_turn *turn)
     }
 }
 
+/* A mapping outlives its owner, so the owner is asked after: its old bytes must not pass for new.
+ */
+static iris_status check_presence(iris_peer *peer)
+{
+    const enum iris_ending ending = peer->channel->ops->ending(peer->channel, true);
+    if (!ending)
+        return IRIS_OK;
+    peer->ending = ending;
+    return iris_peer_fail_ended(peer);
+}
+
 /* Returns whether no GPU batch is running any more. */
 static bool settle_gpu(iris_peer *peer, iris_turn *turn)
 {
     iris_transfer *transfer = peer->on_gpu;
     if (!transfer)
         return true;
-    const iris_status status = iris_copier_test(&peer->copier);
+    iris_status status = iris_copier_test(&peer->copier);
     if (status == IRIS_PENDING) {
         iris_turn_due(turn, turn->now + (turn->now - peer->progress_at) / 64);
         return false;
@@ -250,7 +261,7 @@ static bool settle_gpu(iris_peer *peer, iris_turn *turn)
     peer->on_gpu = NULL;
     note_progress(transfer, turn);
     turn->moved = true;
-    if (status != IRIS_OK)
+    if (status != IRIS_OK || (status = check_presence(peer)) != IRIS_OK)
         iris_transfer_fail(transfer, status);
     return true;
 }
@@ -267,17 +278,6 @@ static iris_status await_stream(iris_post *post, iris_turn *turn)
     drop_event(post);
     post->outlived_a_turn = true;
     return status;
-}
-
-/* A mapping outlives its owner, so the owner is asked after: its old bytes must not pass for new.
- */
-static iris_status check_presence(iris_peer *peer)
-{
-    const enum iris_ending ending = peer->channel->ops->ending(peer->channel, true);
-    if (!ending)
-        return IRIS_OK;
-    peer->ending = ending;
-    return iris_peer_fail_ended(peer);
 }
 
 static iris_status take_steps(iris_transfer *transfer, iris_turn *turn)

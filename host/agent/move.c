@@ -54,8 +54,10 @@ void iris_request_send(iris_transfer *transfer, iris_message *request, iris_curs
         post->notification_expires_at = iris_agent_deadline(peer->agent, iris_now());
         request->time = iris_remote_time(peer, post->notification_expires_at);
     } else if (peer->is_remote && request->type == IRIS_MESSAGE_WRITE) {
-        post->writes_expire_at = iris_now() + iris_remote_lease(peer, post->renewals);
-        request->time = iris_remote_time(peer, post->writes_expire_at);
+        const double lease = iris_remote_lease(peer, post->renewals);
+        post->writes_expire_at = iris_now() + lease;
+        /* The last quarter is for a GPU copy to end in, since nothing can stop one. */
+        request->time = iris_remote_time(peer, post->writes_expire_at - lease / 4);
     }
     iris_channel_send(peer->channel, request);
 }

@@ -50,7 +50,8 @@ static iris_status copy_parts(iris_agent *agent, const iris_message *request, ch
         else if (!iris_guarded_copy(to, from, parts[i].bytes, streaming, guard))
             return iris_fail_too_late();
     }
-    return IRIS_OK;
+    /* Setting a GPU's batch up can take a while. */
+    return agent->copier.batch && !iris_guard_allows(guard) ? iris_fail_too_late() : IRIS_OK;
 }
 
 iris_status iris_count_request(const iris_message *request, size_t *bytes)
