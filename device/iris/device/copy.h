@@ -129,9 +129,9 @@ IRIS_FUNCTION void iris_copy_(const iris_device *dev, iris_site_ site, void *to,
         iris_move_(target, 0, source, 0, bytes, 1, group);
         return;
     }
-    iris_errand_ errand =
-        iris_errand_for_(dev, (puts ? IRIS_ERRAND_PUT_ : 0U) | (gets ? IRIS_ERRAND_GET_ : 0U),
-                         gets ? from_peer : to_peer, gets ? from : to, bytes);
+    iris_errand_ errand = iris_errand_for_(
+        dev, (puts ? (uint32_t)IRIS_ERRAND_PUT_ : 0U) | (gets ? (uint32_t)IRIS_ERRAND_GET_ : 0U),
+        gets ? from_peer : to_peer, gets ? from : to, bytes);
     errand.second_peer = to_peer;
     errand.local = puts && gets ? iris_offset_(dev, to) : 0;
     iris_move_remote_(dev, errand, gets ? target : source, 0, group);
