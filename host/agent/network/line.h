@@ -121,7 +121,7 @@ iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
 /* Its endpoint is closed at the end of the round. */
 void iris_trunk_give_up(iris_trunk *trunk);
 
-/* Makes way for a new trunk, unless several in a row have had no answer. */
+/* Makes way for a new trunk, unless this one is still waiting for its first answer. */
 void iris_trunk_replace(iris_trunk *trunk);
 
 /* A packet to fill, or NULL if memory is short. */

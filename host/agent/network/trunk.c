@@ -5,7 +5,6 @@
 #include <string.h>
 
 #define MOST_SPARES 32
-#define MOST_UNANSWERED 8 /* trunks in a row to one agent */
 
 /* The other agent's last packets may come on another connection than the one that failed. */
 #define FAILURE_GRACE 5e-3
@@ -109,17 +108,10 @@ static bool leads_to(const iris_trunk *trunk, const uint64_t incarnation[2])
     return memcmp(trunk->incarnation, incarnation, sizeof trunk->incarnation) == 0;
 }
 
+/* Connections that arrive out of order leave the other agent's UCX 1.13 in a state that aborts. */
 void iris_trunk_replace(iris_trunk *trunk)
 {
-    int unanswered = trunk->heard_at == 0;
-    for (const iris_trunk *older = trunk->next; unanswered && older; older = older->next) {
-        if (!leads_to(older, trunk->incarnation))
-            continue;
-        if (older->heard_at != 0)
-            break;
-        unanswered++;
-    }
-    if (unanswered < MOST_UNANSWERED)
+    if (trunk->heard_at != 0)
         retire(trunk);
 }
 
