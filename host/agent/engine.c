@@ -2,30 +2,13 @@
  * IRIS_WINDOW of them await replies. Only the newest has pieces left to move, unless a lease has
  * run out. */
 #include "host/agent/transfer.h"
-#include "lib/cpu/memfd.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #define START_COST 512 /* of a turn's budget */
-#define MESSAGE_COST 256
 #define STALL_POLL_SECONDS 1e-3
 #define STREAM_POLL_SECONDS 20e-6
-
-static iris_transfer *running(const iris_peer *peer, uint64_t ticket)
-{
-    iris_transfer *transfer = peer->running[ticket % IRIS_WINDOW];
-    return transfer && transfer->post.ticket == ticket ? transfer : NULL;
-}
-
-/* Those behind the oldest transfer wait for it, so only its progress puts deadlines off. */
-static void note_progress(const iris_transfer *transfer, const iris_turn *turn)
-{
-    if (transfer->post.ticket == transfer->peer->oldest_ticket)
-        transfer->peer->progress_at = turn->now;
-}
 
 void iris_transfer_enqueue(iris_transfer *transfer)
 {
@@ -66,7 +49,7 @@ static void finish(iris_transfer *transfer)
         peer->running[post->ticket % IRIS_WINDOW] = NULL;
     else
         dequeue(transfer);
-    while (peer->oldest_ticket < peer->next_ticket && !running(peer, peer->oldest_ticket))
+    while (peer->oldest_ticket < peer->next_ticket && !iris_running(peer, peer->oldest_ticket))
         peer->oldest_ticket++;
     drop_event(post);
     post->seconds = iris_now() - post->posted_at;
@@ -99,138 +82,9 @@ void iris_peer_abandon_transfers(iris_peer *peer)
 {
     while (!iris_peer_is_idle(peer)) {
         iris_transfer *transfer =
-            peer->first_waiting ? peer->first_waiting : running(peer, peer->oldest_ticket);
+            peer->first_waiting ? peer->first_waiting : iris_running(peer, peer->oldest_ticket);
         iris_verdict_set(&transfer->post.failure, iris_peer_fail_ended(peer));
         finish(transfer);
-    }
-}
-
-static void break_channel(iris_peer *peer, iris_status status)
-{
-    if (!peer->failure && (peer->failure = calloc(1, sizeof *peer->failure)))
-        iris_error_keep(peer->failure, status);
-    peer->ending = IRIS_ENDED_DETACHED;
-}
-
-static iris_status take_welcome(iris_peer *peer, const iris_message *message)
-{
-    int fd;
-    char *serials;
-    IRIS_TRY(iris_message_outcome(message));
-    if (peer->is_welcomed)
-        return iris_fail(IRIS_ERR_MISMATCH, "it welcomed this agent twice");
-    if (peer->is_remote) {
-        iris_remote_read_clock(peer, message);
-        peer->is_welcomed = true;
-        peer->is_lost = peer->is_announced = false;
-        return IRIS_OK;
-    }
-    IRIS_TRY(peer->channel->ops->take_fd(peer->channel, &fd));
-    const iris_status status =
-        iris_memfd_import(NULL, &(iris_handle){.size = IRIS_SERIALS_BYTES, .fd = fd}, &serials);
-    close(fd);
-    if (status == IRIS_OK)
-        peer->serials = (const void *)serials;
-    peer->is_welcomed = status == IRIS_OK;
-    return status;
-}
-
-static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
-                              const iris_message *reply)
-{
-    iris_walk walk = {transfer, sent->start};
-    const iris_piece *piece = iris_walk_piece(&walk);
-    for (uint64_t part = 0; piece && part < reply->value; part++) {
-        walk.at.piece++;
-        piece = iris_walk_piece(&walk);
-    }
-    const iris_status status = iris_message_outcome(reply);
-    return piece && sent->bytes ? iris_blame(transfer, piece, status) : status;
-}
-
-/* Goes back to a write whose lease ran out, unless that was the longest. The transfer first lets
- * its other requests drain, since it may be their queue that takes too long. */
-static bool renew(iris_transfer *transfer, const iris_sent *sent, const iris_message *reply)
-{
-    const iris_peer *peer = transfer->peer;
-    iris_post *post = &transfer->post;
-    if (!peer->is_remote || sent->type != IRIS_MESSAGE_WRITE || reply->status != IRIS_ERR_TIMEOUT)
-        return false;
-    if (post->step == IRIS_STEP_ASKING)
-        return true;
-    if (iris_remote_lease(peer, post->renewals) == iris_remote_lease(peer, post->renewals + 1))
-        return false;
-    post->renewals++;
-    post->at = sent->start;
-    post->step = IRIS_STEP_ASKING;
-    return true;
-}
-
-static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_turn *turn)
-{
-    const iris_sent *sent = &peer->sent[peer->replies % IRIS_MOST_REQUESTS];
-    const bool has_data = sent->type == IRIS_MESSAGE_READ && reply->status == IRIS_OK;
-    if (peer->replies == peer->requests || reply->ticket != sent->ticket ||
-        (has_data && reply->payload_bytes != sent->bytes))
-        return iris_fail(IRIS_ERR_MISMATCH, "it replied to what was not asked");
-    peer->replies++;
-    if (peer->is_remote)
-        iris_remote_read_clock(peer, reply);
-    iris_transfer *transfer = running(peer, sent->ticket);
-    if (!transfer)
-        return IRIS_OK;
-    transfer->post.unanswered--;
-    transfer->post.unanswered_writes -= iris_request_writes(sent->type);
-    if (transfer->post.step == IRIS_STEP_FAILING)
-        return IRIS_OK;
-    note_progress(transfer, turn);
-    if (renew(transfer, sent, reply))
-        return IRIS_OK;
-    if (sent->type == IRIS_MESSAGE_CHECK && iris_remote_take_check(peer, reply))
-        transfer->post.must_check_again = true;
-    const iris_status status = has_data ? iris_transfer_land(transfer, sent, iris_payload_of(reply))
-                               : reply->status ? blame_part(transfer, sent, reply)
-                                               : IRIS_OK;
-    if (status != IRIS_OK)
-        iris_transfer_fail(transfer, status);
-    return IRIS_OK;
-}
-
-static iris_status take_message(iris_peer *peer, const iris_message *message, iris_turn *turn)
-{
-    switch (message->type) {
-    case IRIS_MESSAGE_WELCOME:
-        return take_welcome(peer, message);
-    case IRIS_MESSAGE_REPLY:
-        return take_reply(peer, message, turn);
-    case IRIS_MESSAGE_LOAN:
-        peer->progress_at = turn->now;
-        return iris_imports_take_loan(peer, message);
-    case IRIS_MESSAGE_RECALL:
-        iris_imports_recall(peer, message->value);
-        return IRIS_OK;
-    case IRIS_MESSAGE_CREDIT:
-        peer->credited = message->value;
-        return IRIS_OK;
-    default:
-        return iris_fail(IRIS_ERR_MISMATCH, "it sent a message that makes no sense");
-    }
-}
-
-/* Of what a peer left behind when it ended, only replies count. */
-static void receive(iris_peer *peer, bool has_ended, iris_turn *turn)
-{
-    iris_channel *channel = peer->channel;
-    for (const iris_message *message; !peer->failure && (has_ended || turn->budget) &&
-                                      (message = channel->ops->peek(channel));) {
-        const iris_status status = has_ended && message->type != IRIS_MESSAGE_REPLY
-                                       ? IRIS_OK
-                                       : take_message(peer, message, turn);
-        if (status != IRIS_OK)
-            break_channel(peer, status);
-        peer->silent_since = 0;
-        iris_turn_spend(turn, MESSAGE_COST + message->payload_bytes);
-        channel->ops->consume(channel);
     }
 }
 
@@ -259,7 +113,7 @@ static bool settle_gpu(iris_peer *peer, iris_turn *turn)
     iris_access_end(peer->channel);
     atomic_store(&peer->gpu_epoch, 0);
     peer->on_gpu = NULL;
-    note_progress(transfer, turn);
+    iris_note_progress(transfer, turn);
     turn->moved = true;
     if (status != IRIS_OK || (status = check_presence(peer)) != IRIS_OK)
         iris_transfer_fail(transfer, status);
@@ -314,7 +168,7 @@ static iris_transfer *next_to_move(iris_peer *peer, iris_turn *turn)
     iris_transfer *transfer;
     for (uint64_t ticket = peer->is_remote ? peer->oldest_ticket : peer->next_ticket - 1;
          ticket < peer->next_ticket; ticket++)
-        if ((transfer = running(peer, ticket)) && transfer->post.step < IRIS_STEP_MOVED)
+        if ((transfer = iris_running(peer, ticket)) && transfer->post.step < IRIS_STEP_MOVED)
             return transfer;
     if (!(transfer = peer->first_waiting) || peer->next_ticket - peer->oldest_ticket == IRIS_WINDOW)
         return NULL;
@@ -337,7 +191,7 @@ static bool issue(iris_peer *peer, iris_turn *turn)
     const size_t budget = turn->budget;
     const iris_status status = take_steps(transfer, turn);
     if (status == IRIS_OK || turn->budget != budget)
-        note_progress(transfer, turn);
+        iris_note_progress(transfer, turn);
     if (status != IRIS_OK && status != IRIS_PENDING)
         iris_transfer_fail(transfer, status);
     return status != IRIS_PENDING;
@@ -366,7 +220,7 @@ static void send_notification(iris_transfer *transfer, iris_turn *turn)
         else
             iris_channel_send(peer->channel, fragment);
         post->notified_bytes += bytes;
-        note_progress(transfer, turn);
+        iris_note_progress(transfer, turn);
         iris_turn_spend(turn, bytes);
     } while (post->notified_bytes < post->notification_bytes);
     peer->notified += IRIS_NOTIFICATION_COST(post->notification_bytes);
@@ -461,8 +315,8 @@ static void conclude(iris_peer *peer, iris_turn *turn)
 {
     bool in_order = true;
     for (uint64_t ticket = peer->oldest_ticket; ticket < peer->next_ticket; ticket++)
-        if (running(peer, ticket))
-            in_order &= conclude_one(running(peer, ticket), in_order, turn);
+        if (iris_running(peer, ticket))
+            in_order &= conclude_one(iris_running(peer, ticket), in_order, turn);
     while (peer->first_waiting && fail_if_hopeless(peer->first_waiting, turn))
         continue;
 }
@@ -486,7 +340,7 @@ void iris_peer_advance(iris_peer *peer, iris_turn *turn)
     const enum iris_ending ending = channel->ops->ending(channel, false);
     const bool gpu_is_free = settle_gpu(peer, turn);
     if (gpu_is_free)
-        receive(peer, ending, turn);
+        iris_peer_receive(peer, ending, turn);
     if (ending && !peer->ending)
         peer->ending = ending;
     while (gpu_is_free && !iris_peer_has_ended(peer) && !peer->wants_reopening && issue(peer, turn))

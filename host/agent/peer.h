@@ -105,6 +105,14 @@ iris_status iris_peer_add(iris_agent *agent, const void *data, size_t bytes,
 /* Without waiting. Returns whether that incarnation was a peer. */
 bool iris_peer_drop(iris_agent *agent, const iris_card *card);
 
+void iris_peers_forget(iris_agent *agent);
+
+/* closing.c */
+
+/* The agent's thread then cancels its transfers and closes it. */
+void iris_peer_bid_farewell(iris_peer *peer, enum iris_ending farewell, bool is_replaced);
+iris_status iris_peer_await_closing(iris_peer *peer, double deadline);
+
 /* For the agent's thread: closes a peer that has ended and has no transfers, or with `by_force`
  * any. */
 void iris_peer_close_if_idle(iris_peer *peer, bool by_force);
@@ -116,7 +124,6 @@ void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_end
 bool iris_peers_use_gpu(iris_agent *agent, uint64_t epoch);
 
 iris_status iris_peers_leave(iris_agent *agent);
-void iris_peers_forget(iris_agent *agent);
 
 /* remote.c: what differs for a peer on another host. All hold the peer's lock. */
 

@@ -111,7 +111,22 @@ iris_status iris_list_create(iris_agent *agent, iris_peer *peer, const iris_desc
 iris_status iris_transfer_create_empty(iris_agent *agent, const char *peer, iris_transfer **out);
 void iris_transfer_free(iris_transfer *transfer);
 
-/* engine.c; both hold the peer's lock. */
+/* engine.c, receive.c; all hold the peer's lock. */
+
+static inline iris_transfer *iris_running(const iris_peer *peer, uint64_t ticket)
+{
+    iris_transfer *transfer = peer->running[ticket % IRIS_WINDOW];
+    return transfer && transfer->post.ticket == ticket ? transfer : NULL;
+}
+
+/* Those behind the oldest transfer wait for it, so only its progress puts deadlines off. */
+static inline void iris_note_progress(const iris_transfer *transfer, const iris_turn *turn)
+{
+    if (transfer->post.ticket == transfer->peer->oldest_ticket)
+        transfer->peer->progress_at = turn->now;
+}
+
+void iris_peer_receive(iris_peer *peer, bool has_ended, iris_turn *turn);
 
 void iris_transfer_enqueue(iris_transfer *transfer);
 

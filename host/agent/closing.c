@@ -1,0 +1,154 @@
+/* The end of a peer: stopping its transfers, closing its channel, and telling the program. */
+#include "host/agent/guest.h"
+#include "host/agent/peer.h"
+#include "lib/cpu/memfd.h"
+#include "lib/thread.h"
+
+void iris_peer_bid_farewell(iris_peer *peer, enum iris_ending farewell, bool is_replaced)
+{
+    iris_peer_lock(peer);
+    if (!peer->farewell) {
+        peer->is_replaced = is_replaced;
+        peer->farewell = farewell;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    iris_attend(peer->agent, 0);
+}
+
+iris_status iris_peer_await_closing(iris_peer *peer, double deadline)
+{
+    iris_peer_lock(peer);
+    while (peer->channel && iris_condition_wait(&peer->changed, &peer->lock, deadline))
+        continue;
+    const bool is_open = peer->channel != NULL;
+    pthread_mutex_unlock(&peer->lock);
+    return is_open ? iris_fail(IRIS_ERR_TIMEOUT,
+                               "a transfer to '%s' could not be stopped within %g s, and may yet "
+                               "land",
+                               peer->card.name, peer->agent->settings.timeout)
+                   : IRIS_OK;
+}
+
+void iris_peers_note_end(iris_agent *agent, const iris_card *card, enum iris_ending ending)
+{
+    for (iris_peer *peer = agent->peers; peer; peer = peer->next) {
+        if (!iris_same_incarnation(&peer->card, card))
+            continue;
+        iris_peer_lock(peer);
+        /* A broken connection may have been replaced already, and the peer's own channel knows. */
+        if (!peer->is_remote || ending != IRIS_ENDED_DIED ||
+            (!peer->wants_reopening && peer->channel->ops->ending(peer->channel, false))) {
+            peer->is_announced = true;
+            peer->ending = peer->ending ? peer->ending : ending;
+        }
+        pthread_mutex_unlock(&peer->lock);
+    }
+}
+
+/* A peer's death is announced after its notifications, so its guest has to end first. */
+static bool may_close(iris_peer *peer)
+{
+    if (!peer->ending || peer->failure || peer->is_announced)
+        return true;
+    iris_door_catch_up(peer->agent);
+    return peer->ending == IRIS_ENDED_DETACHED || !iris_guest_from(peer->agent, &peer->card);
+}
+
+static void unlink_peer(iris_peer *peer)
+{
+    iris_agent *agent = peer->agent;
+    pthread_mutex_lock(&agent->lock);
+    iris_peer *before = agent->peers;
+    while (before != peer && before->next != peer)
+        before = before->next;
+    if (before == peer)
+        agent->peers = peer->next;
+    else
+        before->next = peer->next;
+    pthread_mutex_unlock(&agent->lock);
+}
+
+/* The peer stays, with its regions, for a post to connect again. Attempts that fail are no news. */
+static void note_loss(iris_peer *peer)
+{
+    if (!peer->is_announced && !may_close(peer))
+        return;
+    iris_peer_lock(peer);
+    peer->is_lost = true;
+    pthread_mutex_unlock(&peer->lock);
+    if (!peer->is_announced)
+        iris_announce_ending(peer->agent, IRIS_ENDED_DIED, peer->card.name);
+    peer->is_announced = true;
+}
+
+void iris_peer_close_if_idle(iris_peer *peer, bool by_force)
+{
+    iris_agent *agent = peer->agent;
+    if (!by_force && !iris_peer_has_ended(peer))
+        return;
+    iris_peer_lock(peer);
+    const bool is_idle = iris_peer_is_idle(peer);
+    pthread_mutex_unlock(&peer->lock);
+    if (!by_force && iris_peer_may_return(peer)) {
+        note_loss(peer);
+        return;
+    }
+    if (!by_force && (!is_idle || !may_close(peer)))
+        return;
+
+    iris_peer_lock(peer);
+    iris_peer_abandon_transfers(peer);
+    if (!peer->copier.batch)
+        iris_imports_end(peer);
+    iris_copier_end(&peer->copier);
+    if (peer->serials)
+        iris_memfd_close_import(NULL, (char *)peer->serials, IRIS_SERIALS_BYTES);
+    peer->serials = NULL;
+    peer->channel->ops->close(peer->channel, peer->farewell ? peer->farewell : IRIS_ENDED_DETACHED);
+    peer->channel = NULL;
+    pthread_rwlock_wrlock(&agent->tables);
+    iris_regions_clear(&peer->known);
+    pthread_rwlock_unlock(&agent->tables);
+    unlink_peer(peer);
+    pthread_cond_broadcast(&peer->changed);
+    pthread_mutex_unlock(&peer->lock);
+    if (peer->ending && !peer->is_announced)
+        iris_announce_ending(agent, peer->ending, peer->card.name);
+    iris_peer_unref(peer);
+}
+
+bool iris_peers_use_gpu(iris_agent *agent, uint64_t epoch)
+{
+    for (const iris_peer *peer = agent->peers; peer; peer = peer->next)
+        if (atomic_load(&peer->gpu_epoch) - 1 < epoch - 1)
+            return true;
+    return false;
+}
+
+/* A reference to an open peer, or with `staying` to one that has had no farewell; or NULL. */
+static iris_peer *any_peer(iris_agent *agent, bool staying)
+{
+    pthread_mutex_lock(&agent->lock);
+    iris_peer *peer = agent->peers;
+    while (peer && staying && peer->farewell)
+        peer = peer->next;
+    if (peer)
+        iris_peer_ref(peer);
+    pthread_mutex_unlock(&agent->lock);
+    return peer;
+}
+
+iris_status iris_peers_leave(iris_agent *agent)
+{
+    pthread_mutex_lock(&agent->peering);
+    agent->closing = true;
+    pthread_mutex_unlock(&agent->peering);
+    for (iris_peer *peer; (peer = any_peer(agent, true)); iris_peer_unref(peer))
+        iris_peer_bid_farewell(peer, IRIS_ENDED_LEFT, false);
+    const double deadline = iris_agent_deadline(agent, iris_now());
+    iris_status status = IRIS_OK;
+    for (iris_peer *peer; status == IRIS_OK && (peer = any_peer(agent, false));
+         iris_peer_unref(peer))
+        status = iris_peer_await_closing(peer, deadline);
+    return status;
+}
