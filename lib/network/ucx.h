@@ -30,6 +30,7 @@
     CALL(worker_arm)                 \
     CALL(worker_create)              \
     CALL(worker_destroy)             \
+    CALL(worker_flush_nbx)           \
     CALL(worker_get_efd)             \
     CALL(worker_progress)            \
     CALL(worker_query)               \

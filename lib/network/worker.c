@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define LONGEST_NAP 0.01
 
@@ -39,6 +40,12 @@ static iris_status prefer_for_tcp(ucp_config_t *config, const char *name, const 
     return iris_check_ucx(iris_ucx.config_modify(config, known_as, value), "setting up TCP");
 }
 
+static bool has_rdma(const iris_interface *interface)
+{
+    return interface->devices[0] ? strchr(interface->devices, ',') != NULL
+                                 : access("/dev/infiniband", F_OK) == 0;
+}
+
 static iris_status configure(ucp_config_t *config, const iris_interface *interface,
                              iris_tcp_style tcp)
 {
@@ -54,8 +61,7 @@ static iris_status configure(ucp_config_t *config, const iris_interface *interfa
     /* A blocking connect to a silent host would hold up every other peer for minutes. */
     IRIS_TRY(prefer_for_tcp(config, "CONN_NB", "y"));
     /* The setting holds for every transport, so it is left alone beside an RDMA adapter. */
-    if (tcp.copies && !strchr(interface->devices, ',') && may_use_tcp() &&
-        !user_has_set("ZCOPY_THRESH"))
+    if (tcp.copies && !has_rdma(interface) && may_use_tcp() && !user_has_set("ZCOPY_THRESH"))
         IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ZCOPY_THRESH", "inf"),
                                 "setting up TCP"));
     if (user_has_set("TCP_RX_SEG_SIZE") || user_has_set("TCP_TX_SEG_SIZE"))

@@ -29,26 +29,27 @@ Test(cpu, warps_may_be_64_wide, .fini = remove_folder)
 
 #ifdef IRIS_HAVE_UCX
 
-/* Again with no peer mapped, and with some. A stand-in runs those in which GPU memory matters. */
-#define SCENARIO(name, counts, traits)                                                   \
-    BACKEND_TEST(ucx, "IRIS_BACKEND=cpu", "--ucx --small --few --processes", name)       \
-    BACKEND_TEST(ucx_mixed, "IRIS_BACKEND=cpu", "--mixed --small --few --threads", name) \
-    BACKEND_TEST(ucx_cuda, "IRIS_BACKEND=cuda", "--mixed --small --few", name)           \
+/* Again with no peer mapped. */
+#define SCENARIO(name, counts, traits)                                             \
+    BACKEND_TEST(ucx, "IRIS_BACKEND=cpu", "--ucx --small --few --processes", name) \
+    BACKEND_TEST(ucx_cuda, "IRIS_BACKEND=cuda", "--mixed --small --few", name)     \
     BACKEND_TEST(ucx_hip, "IRIS_BACKEND=hip", "--mixed --small --few", name)
 #include "../scenarios/list.h"
 
-#define STAND_IN_TESTS(name)                                                      \
-    BACKEND_TEST(ucx_cuda_stand_in, STAND_IN " IRIS_BACKEND=cuda STANDIN_GPUS=2", \
-                 "--mixed --few --processes", name)                               \
-    BACKEND_TEST(ucx_hip_stand_in, STAND_IN " IRIS_BACKEND=hip STANDIN_GPUS=2",   \
+/* With some mapped, and on the stand-ins. across_hosts.c runs the rest with some mapped. */
+#define MIXED_TESTS(name)                                                                \
+    BACKEND_TEST(ucx_mixed, "IRIS_BACKEND=cpu", "--mixed --small --few --threads", name) \
+    BACKEND_TEST(ucx_cuda_stand_in, STAND_IN " IRIS_BACKEND=cuda STANDIN_GPUS=2",        \
+                 "--mixed --few --processes", name)                                      \
+    BACKEND_TEST(ucx_hip_stand_in, STAND_IN " IRIS_BACKEND=hip STANDIN_GPUS=2",          \
                  "--ucx --few --threads", name)
-STAND_IN_TESTS(writes_and_reads_reach_every_pair)
-STAND_IN_TESTS(large_copies_tiles_and_third_party_copies_arrive)
-STAND_IN_TESTS(data_precedes_its_signal_round_after_round)
-STAND_IN_TESTS(data_of_any_size_precedes_its_signal)
-STAND_IN_TESTS(a_barrier_in_a_kernel_orders_all_ranks)
-STAND_IN_TESTS(hosts_signal_and_wait_on_streams)
-STAND_IN_TESTS(each_collective_path_runs_twice)
-STAND_IN_TESTS(a_graph_replays_with_new_data)
+MIXED_TESTS(writes_and_reads_reach_every_pair)
+MIXED_TESTS(large_copies_tiles_and_third_party_copies_arrive)
+MIXED_TESTS(data_precedes_its_signal_round_after_round)
+MIXED_TESTS(data_of_any_size_precedes_its_signal)
+MIXED_TESTS(a_barrier_in_a_kernel_orders_all_ranks)
+MIXED_TESTS(hosts_signal_and_wait_on_streams)
+MIXED_TESTS(each_collective_path_runs_twice)
+MIXED_TESTS(a_graph_replays_with_new_data)
 
 #endif

@@ -239,6 +239,22 @@ static void settle(iris_uplink *uplink)
             iris_worker_sleep(&uplink->worker, -1, FAILURE_GRACE);
 }
 
+/* UCX 1.13 aborts if a worker is destroyed with its answer to a new connection unsent. Waiting for
+ * one flush may let in another connection, so only one that needs no wait counts. */
+static bool is_quiet(iris_worker *worker)
+{
+    for (const double end = iris_now() + FAREWELL_SECONDS; worker->handle;) {
+        ucs_status_ptr_t flush =
+            iris_ucx.worker_flush_nbx(worker->handle, &(ucp_request_param_t){0});
+        if (!UCS_PTR_IS_PTR(flush))
+            break;
+        iris_worker_await(worker, flush, FAREWELL_SECONDS);
+        if (iris_now() >= end)
+            return false;
+    }
+    return true;
+}
+
 /* Peers get a moment to answer the farewells, so that they do not take this agent for dead. */
 void iris_trunks_end(iris_uplink *uplink)
 {
@@ -248,7 +264,12 @@ void iris_trunks_end(iris_uplink *uplink)
         iris_endpoint_abort(&trunk->endpoint);
     }
     settle(uplink);
-    iris_worker_destroy(&uplink->worker);
+    if (is_quiet(&uplink->worker))
+        iris_worker_destroy(&uplink->worker);
+    else
+        iris_agent_log(
+            uplink->agent, IRIS_LOG_WARN,
+            "a peer is stuck connecting, so UCX keeps its sockets until the process ends");
     for (iris_trunk *trunk = uplink->trunks, *next; trunk; trunk = next) {
         next = trunk->next;
         free(trunk);
