@@ -170,8 +170,10 @@ static iris_status acquire_resources(iris_network *network, const iris_bootstrap
         return iris_fail_errno(errno, "creating an eventfd");
     if (!(network->links = calloc((size_t)bootstrap->size, sizeof(iris_peer_link *))))
         return iris_fail_no_memory();
-    IRIS_TRY(iris_worker_create(interface_for(bootstrap), UCP_FEATURE_AM,
-                                (iris_tcp_style){"64K", .copies = true}, &network->worker));
+    IRIS_TRY(iris_worker_create(
+        interface_for(bootstrap), UCP_FEATURE_AM,
+        (iris_tcp_style){"64K", .zero_copy_from = "49K" /* above IRIS_EAGER_BYTES */},
+        &network->worker));
     IRIS_TRY(iris_links_listen(network));
     IRIS_TRY(iris_memory_prepare(network));
     IRIS_TRY(driver->backend->allocate_pinned(driver, sizeof(iris_queue_), &host, &for_kernels));

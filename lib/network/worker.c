@@ -61,8 +61,9 @@ static iris_status configure(ucp_config_t *config, const iris_interface *interfa
     /* A blocking connect to a silent host would hold up every other peer for minutes. */
     IRIS_TRY(prefer_for_tcp(config, "CONN_NB", "y"));
     /* The setting holds for every transport, so it is left alone beside an RDMA adapter. */
-    if (tcp.copies && !has_rdma(interface) && may_use_tcp() && !user_has_set("ZCOPY_THRESH"))
-        IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ZCOPY_THRESH", "inf"),
+    if (tcp.zero_copy_from && !has_rdma(interface) && may_use_tcp() &&
+        !user_has_set("ZCOPY_THRESH"))
+        IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ZCOPY_THRESH", tcp.zero_copy_from),
                                 "setting up TCP"));
     if (user_has_set("TCP_RX_SEG_SIZE") || user_has_set("TCP_TX_SEG_SIZE"))
         return IRIS_OK;

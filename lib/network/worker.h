@@ -20,9 +20,10 @@ typedef struct iris_worker {
 
 typedef struct iris_tcp_style {
     const char *segment; /* the most that is sent at once, such as "64K"; peers must agree on it */
-    /* Sends go through UCX's own buffers. UCX 1.13 completes any other twice, and aborts, if the
-     * peer goes while it is half sent; and it reads on after the send was cancelled. */
-    bool copies;
+    /* Smaller sends go through UCX's own buffers; NULL leaves that to UCX. 1.13 completes an eager
+     * zero-copy send twice, and aborts, if the peer goes while it is half sent; and it reads on
+     * after the send was cancelled. */
+    const char *zero_copy_from;
 } iris_tcp_style;
 
 /* Loads UCX if need be. `interface` is as for iris_interface_find(); a UCX_NET_DEVICES of the

@@ -67,7 +67,7 @@ iris_status iris_uplink_start(iris_agent *agent, const char *network)
     if (!uplink)
         return iris_fail_no_memory();
     uplink->agent = agent;
-    const iris_tcp_style tcp = {IRIS_PACKET_SEGMENT, .copies = true};
+    const iris_tcp_style tcp = {IRIS_PACKET_SEGMENT, .zero_copy_from = "inf"};
     IRIS_TRY(iris_worker_create(network, UCP_FEATURE_AM, tcp, &uplink->worker));
     IRIS_TRY(iris_worker_listen(&uplink->worker, IRIS_PACKET_ID, on_packet, uplink));
     return make_address(uplink);
