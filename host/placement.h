@@ -7,14 +7,14 @@
 
 /* What a rank can use, and what it wants. */
 typedef struct iris_application {
-    char backend[8];
     uint64_t heap_size;
-    bool maps_nobody;
     cpu_set_t binding;
-    int wanted_device; /* or -1 */
-    bool may_have_chosen_0;
-    int device_count;
     uint64_t near_devices; /* a bit for each device close to the binding */
+    int wanted_device;     /* or -1 */
+    int device_count;
+    char backend[8];
+    bool maps_nobody;
+    bool may_have_chosen_0;
     char device_ids[IRIS_MAX_DEVICES][sizeof((iris_device_facts *)0)->id];
 } iris_application;
 

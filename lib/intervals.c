@@ -53,6 +53,8 @@ void iris_intervals_insert(iris_interval **set, iris_interval *item)
 
 void iris_intervals_remove(iris_interval **set, iris_interval *item)
 {
+    if (!*set)
+        return;
     if (*set == item) {
         if (!item->sides[0] || !item->sides[1]) {
             *set = item->sides[!item->sides[0]];

@@ -138,7 +138,8 @@ void transfer_buffer_check(const transfer_buffer *buffer, transfer_shape shape, 
         for (uint64_t at = 0; at < shape.block_bytes; at += 8) {
             const uint64_t word = word_of(pair * shape.block_bytes + at, round);
             const uint64_t left = shape.block_bytes - at;
-            if (left >= 8 ? memcmp(block + at, &word, 8) : memcmp(block + at, &word, left))
+            if (left >= 8 ? memcmp(block + at, &word, 8) != 0
+                          : memcmp(block + at, &word, left) != 0)
                 transfer_die("validation failed: block %zu is wrong in the 8 bytes from %" PRIu64,
                              order[pair], at);
         }

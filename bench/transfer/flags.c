@@ -85,7 +85,8 @@ static bool parse_words(const char *flag, char *text, const char *const words[],
 
 static bool ends_with(const char *text, const char *ending)
 {
-    return strlen(text) > strlen(ending) && strcmp(strchr(text, 0) - strlen(ending), ending) == 0;
+    return text && strlen(text) > strlen(ending) &&
+           strcmp(strchr(text, 0) - strlen(ending), ending) == 0;
 }
 
 static bool choose_shapes(amounts sizes, amounts counts, transfer_flags *flags, bench_message *why)

@@ -96,7 +96,7 @@ static void measure(trial *t, double seconds[COLUMNS])
     static work *const works[COLUMNS] = {make_transfer, run_transfer, copy_contiguously,
                                          copy_through_kernel};
     const size_t runs = t->flags->experiments + 1;
-    const uint64_t fitting = BYTES_IN_A_RUN / t->local.bytes;
+    const uint64_t fitting = BYTES_IN_A_RUN / (t->local.bytes ? t->local.bytes : 1);
     const uint64_t repeats = fitting < 1 ? 1 : fitting > MOST_REPEATS ? MOST_REPEATS : fitting;
     double *times = transfer_allocate(COLUMNS * runs * sizeof *times);
     for (size_t run = 0; run < runs; run++) {

@@ -57,6 +57,8 @@ static iris_region *guess_region(atlas *map, const iris_regions *table, uint64_t
         map->slots = (uint32_t *)(map->starts + table->count);
         iris_intervals_find(table->spans, UINT64_MAX, 0, add_to_atlas, map);
     }
+    if (!map->starts)
+        return NULL;
     size_t first = 0;
     for (size_t left = map->count; left > 1; left -= left / 2)
         first += map->starts[first + left / 2] <= address ? left / 2 : 0;

@@ -171,11 +171,13 @@ static iris_status connect_peer(iris_agent *agent, iris_metadata *metadata, iris
  * connection made again. Holds the peer's lock. */
 static void look_after(iris_peer *peer)
 {
-    if (peer->is_remote)
+    if (peer->is_remote) {
         iris_remote_revive(peer);
-    else if (!iris_peer_has_ended(peer) &&
-             (peer->ending = peer->channel->ops->ending(peer->channel, true)))
-        iris_attend(peer->agent, 0);
+    } else if (!iris_peer_has_ended(peer)) {
+        peer->ending = peer->channel->ops->ending(peer->channel, true);
+        if (iris_peer_has_ended(peer))
+            iris_attend(peer->agent, 0);
+    }
 }
 
 static bool is_there(iris_peer *peer)
