@@ -22,6 +22,38 @@ typedef union envelope {
     char bytes[CMSG_SPACE(sizeof(int))];
 } envelope;
 
+ssize_t iris_send_with_fd(int connection, const void *data, size_t bytes, int fd)
+{
+    envelope control;
+    memset(&control, 0, sizeof control);
+    control.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(control.bytes + CMSG_LEN(0), &fd, sizeof fd);
+    const struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, bytes},
+                                   .msg_iovlen = 1,
+                                   .msg_control = fd >= 0 ? &control : NULL,
+                                   .msg_controllen = fd >= 0 ? sizeof control : 0};
+    return sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+ssize_t iris_receive_with_fd(int connection, void *data, size_t bytes, int *fd)
+{
+    envelope control = {{0}};
+    /* Room for exactly one descriptor: the kernel closes any others. */
+    struct msghdr message = {.msg_iov = &(struct iovec){data, bytes},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof *fd)};
+    const ssize_t received = recvmsg(connection, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (received <= 0)
+        return received;
+    if (control.header.cmsg_type == SCM_RIGHTS && control.header.cmsg_len == CMSG_LEN(sizeof *fd))
+        memcpy(fd, control.bytes + CMSG_LEN(0), sizeof *fd);
+    else if (message.msg_flags & MSG_CTRUNC)
+        *fd = IRIS_FD_LOST;
+    return received;
+}
+
 static socklen_t socket_name(const iris_courier_address *address, struct sockaddr_un *out)
 {
     *out = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -67,15 +99,7 @@ static iris_status deliver(int connection, const iris_courier_address *address, 
                          "the peer runs as another user; ranks on one host must be the same user");
 
     letter content = {address->password, tag};
-    envelope control = {.header = {.cmsg_len = CMSG_LEN(sizeof fd),
-                                   .cmsg_level = SOL_SOCKET,
-                                   .cmsg_type = SCM_RIGHTS}};
-    memcpy(control.bytes + CMSG_LEN(0), &fd, sizeof fd);
-    const struct msghdr message = {.msg_iov = &(struct iovec){&content, sizeof content},
-                                   .msg_iovlen = 1,
-                                   .msg_control = &control,
-                                   .msg_controllen = sizeof control};
-    return sendmsg(connection, &message, MSG_NOSIGNAL) < 0
+    return iris_send_with_fd(connection, &content, sizeof content, fd) < 0
                ? iris_fail_errno(errno, "sending a descriptor")
                : IRIS_OK;
 }
@@ -90,21 +114,13 @@ iris_status iris_courier_send(const iris_courier_address *address, int tag, int 
     return status;
 }
 
-/* Whether the letter is from a peer. If so, *fd is its descriptor, or -1 if there was no room. */
+/* Whether the letter is from a peer. If so, *fd is its descriptor, or negative if there was no
+ * room. */
 static bool open_letter(int connection, const iris_courier_address *address, int *tag, int *fd)
 {
     letter content;
-    envelope control = {{0}};
-    /* Room for exactly one descriptor: the kernel closes any others. */
-    struct msghdr message = {.msg_iov = &(struct iovec){&content, sizeof content},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof(int))};
-    const ssize_t received = recvmsg(connection, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     *fd = -1;
-    if (received >= 0 && control.header.cmsg_type == SCM_RIGHTS &&
-        control.header.cmsg_len == CMSG_LEN(sizeof *fd))
-        memcpy(fd, control.bytes + CMSG_LEN(0), sizeof *fd);
+    const ssize_t received = iris_receive_with_fd(connection, &content, sizeof content, fd);
     if (received == sizeof content && content.password == address->password) {
         *tag = (int)content.tag;
         return true;

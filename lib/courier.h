@@ -5,6 +5,8 @@
 
 #include "lib/error.h"
 
+#include <sys/types.h>
+
 typedef struct iris_courier_address {
     uint64_t name;
     uint64_t password; /* anyone can list socket names, but only peers are told this */
@@ -16,5 +18,11 @@ iris_status iris_courier_send(const iris_courier_address *address, int tag, int 
 /* Takes the next descriptor that has arrived, and drops what strangers sent. */
 iris_status iris_courier_receive(int listener, const iris_courier_address *address, int *tag,
                                  int *fd);
+
+/* As send() and recv(), with at most one descriptor. The one received is left alone if none came,
+ * and is IRIS_FD_LOST if this process had no room for it. */
+#define IRIS_FD_LOST (-2)
+ssize_t iris_send_with_fd(int connection, const void *data, size_t bytes, int fd);
+ssize_t iris_receive_with_fd(int connection, void *data, size_t bytes, int *fd);
 
 #endif

@@ -261,21 +261,22 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
         iris_request_reserve(transfer, is_write ? IRIS_MESSAGE_WRITE : IRIS_MESSAGE_READ, room);
     if (!message)
         return IRIS_PENDING;
-    iris_sent sent = {.start = walk->at};
+    const iris_cursor start = walk->at;
+    uint32_t total = 0;
     const uint32_t first_slot = piece->local_slot;
     char *sources[IRIS_MAX_PARTS];
     do {
         const uint32_t bytes =
-            (uint32_t)least(piece->bytes - walk->at.offset, IRIS_MAX_PAYLOAD - sent.bytes);
+            (uint32_t)least(piece->bytes - walk->at.offset, IRIS_MAX_PAYLOAD - total);
         sources[message->parts] = local_address(walk, piece);
         iris_parts_of(message)[message->parts++] = (iris_part){
             piece->remote + walk->at.offset, walk->route.remote_serial, piece->remote_slot, bytes};
-        sent.bytes += bytes;
+        total += bytes;
         iris_walk_pass(walk, piece, bytes);
-    } while (sent.bytes < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
+    } while (total < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
              (piece = continue_leg(walk)) && piece->is_write == is_write);
 
-    message->payload_bytes = is_write ? sent.bytes : 0;
+    message->payload_bytes = is_write ? total : 0;
     if (device < 0 && iris_may_lend(peer->channel, message->parts, message->payload_bytes))
         peer->channel->ops->lend(
             peer->channel, (iris_lent){sources[0], first_slot,
@@ -289,7 +290,7 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
         message->flags |= IRIS_FLAG_MORE;
     if (iris_walk_piece(walk) && peer->requests - peer->replies > IRIS_MOST_REQUESTS / 2)
         message->flags |= IRIS_FLAG_LAZY;
-    iris_request_send(transfer, message, sent.start, sent.bytes);
+    iris_request_send(transfer, message, start, total);
     return IRIS_OK;
 }
 

@@ -17,11 +17,6 @@
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
-typedef union envelope {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-} envelope;
-
 static iris_status open_socket(int family, int *out)
 {
     *out = socket(family, SOCKET_TYPE, 0);
@@ -88,38 +83,6 @@ iris_status iris_unix_connect(const uint64_t incarnation[2], int *connection)
     else
         status = iris_fail_errno(errno, "connecting to its Unix socket");
     return keep_if(status, fd, connection);
-}
-
-ssize_t iris_send_with_fd(int connection, const void *data, size_t bytes, int fd)
-{
-    envelope control;
-    memset(&control, 0, sizeof control);
-    control.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(control.bytes + CMSG_LEN(0), &fd, sizeof fd);
-    const struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, bytes},
-                                   .msg_iovlen = 1,
-                                   .msg_control = fd >= 0 ? &control : NULL,
-                                   .msg_controllen = fd >= 0 ? sizeof control : 0};
-    return sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-ssize_t iris_receive_with_fd(int connection, void *data, size_t bytes, int *fd)
-{
-    envelope control = {{0}};
-    /* Room for exactly one descriptor: the kernel closes any others. */
-    struct msghdr message = {.msg_iov = &(struct iovec){data, bytes},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof *fd)};
-    const ssize_t received = recvmsg(connection, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    if (received <= 0)
-        return received;
-    if (control.header.cmsg_type == SCM_RIGHTS && control.header.cmsg_len == CMSG_LEN(sizeof *fd))
-        memcpy(fd, control.bytes + CMSG_LEN(0), sizeof *fd);
-    else if (message.msg_flags & MSG_CTRUNC)
-        *fd = IRIS_FD_LOST;
-    return received;
 }
 
 static iris_status look_up(const char *address, int port, struct addrinfo **out)

@@ -2,7 +2,7 @@
 #ifndef IRIS_HOST_AGENT_SOCKETS_H
 #define IRIS_HOST_AGENT_SOCKETS_H
 
-#include "lib/error.h"
+#include "lib/courier.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -15,12 +15,6 @@ iris_status iris_unix_connect(const uint64_t incarnation[2], int *connection);
 
 /* Fails unless the other end is this user's. Its process is 0 if this namespace cannot see it. */
 iris_status iris_unix_identify(int connection, pid_t *process);
-
-/* As send() and recv(), with at most one descriptor. The one received is left alone if none came,
- * and is IRIS_FD_LOST if this process had no room for it. */
-#define IRIS_FD_LOST (-2)
-ssize_t iris_send_with_fd(int connection, const void *data, size_t bytes, int fd);
-ssize_t iris_receive_with_fd(int connection, void *data, size_t bytes, int *fd);
 
 /* A socket that is bound but does not listen yet. Port 0 is replaced by the one chosen. */
 iris_status iris_tcp_bind(const char *address, int *port, int *listener, bool *is_loopback);

@@ -55,12 +55,6 @@ static inline bool iris_worker_arm(iris_worker *worker)
  * (negative: no limit). Other threads may use the worker meanwhile. */
 void iris_worker_sleep(const iris_worker *worker, int also, double seconds);
 
-/* From any thread: ends the current or the next sleep. */
-static inline void iris_worker_wake(const iris_worker *worker)
-{
-    iris_ucx.worker_signal(worker->handle);
-}
-
 /* Drives the worker until what a ucp_*_nbx call returned is complete, and frees it. After `seconds`
  * (0: no limit) it gives UCS_ERR_TIMED_OUT, and the operation goes on unobserved. */
 ucs_status_t iris_worker_await(iris_worker *worker, ucs_status_ptr_t request, double seconds);
