@@ -51,7 +51,7 @@ static int use_server(iris_agent *client, unsigned char *buffer, int port)
     TRY(iris_agent_list_regions(client, "server", &regions, &count));
     REQUIRE(count == 1 && regions[0].bytes >= BYTES);
     const uint64_t remote = regions[0].address;
-    iris_agent_release(regions);
+    iris_release_result(regions);
 
     fill(on_host, BYTES, CLIENT);
     if (copy(client, buffer, on_host, BYTES) ||

@@ -68,7 +68,7 @@ static inline int await_text(iris_agent *agent, const char *text)
     TRY(iris_agent_next_event(agent, TIMEOUT, &event));
     REQUIRE(event->kind == IRIS_NOTIFICATION && event->bytes == strlen(text) &&
             memcmp(event->data, text, event->bytes) == 0);
-    iris_agent_release(event);
+    iris_release_result(event);
     return 0;
 }
 

@@ -38,7 +38,7 @@ static int await_kind(iris_agent *agent, iris_agent_event_kind kind)
     iris_agent_event *event;
     TRY(iris_agent_next_event(agent, TIMEOUT, &event));
     REQUIRE(event->kind == kind && strcmp(event->peer, "initiator") == 0);
-    iris_agent_release(event);
+    iris_release_result(event);
     return 0;
 }
 
@@ -58,7 +58,7 @@ static int target(int socket)
     REQUIRE(await_kind(agent, IRIS_PEER_ADDED) == 0);
     TRY(iris_descriptors_serialize(&rows, 1, IRIS_FORMAT_BINARY, &layout, &bytes));
     TRY(iris_agent_notify(agent, "initiator", layout, bytes, TIMEOUT));
-    iris_agent_release(layout);
+    iris_release_result(layout);
 
     for (size_t r = 0; r < READS; r++)
         REQUIRE(await_text(agent, read_texts[0][r]) == 0);
@@ -133,7 +133,7 @@ static int initiator(int socket)
     TRY(iris_agent_create("initiator", NULL, &agent));
     REQUIRE(create_matrix(agent, INITIATOR, &matrix) == 0);
     REQUIRE(read(socket, &port, sizeof port) == sizeof port);
-    TRY(iris_agent_send_metadata(agent, NULL, 0, ADDRESS, port, TIMEOUT));
+    TRY(iris_agent_send_metadata(agent, ADDRESS, port, NULL, 0, TIMEOUT));
     TRY(iris_agent_fetch_metadata(agent, ADDRESS, port, TIMEOUT, NULL));
 
     const iris_descriptor own_rows = {(uintptr_t)matrix, ROW, NULL, ROWS, ROW};
@@ -143,8 +143,8 @@ static int initiator(int socket)
     TRY(iris_agent_next_event(agent, TIMEOUT, &layout));
     TRY(iris_descriptors_deserialize(layout->data, layout->bytes, &other_rows, &count));
     REQUIRE(count == 1 && move_rows(agent, &own_rows, other_rows) == 0);
-    iris_agent_release(other_rows);
-    iris_agent_release(layout);
+    iris_release_result(other_rows);
+    iris_release_result(layout);
 
     REQUIRE(copy(agent, on_host, matrix, sizeof on_host) == 0);
     for (size_t row = 0; row < ROWS; row++) {

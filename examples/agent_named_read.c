@@ -18,7 +18,7 @@ static int swap_metadata(iris_agent *agent, int socket)
     TRY(iris_agent_get_metadata(agent, NULL, 0, IRIS_FORMAT_TEXT, &text, &bytes));
     REQUIRE(dprintf(socket, "{\"role\": \"%s\", %s%s\"}\n", iris_agent_name(agent), key,
                     (const char *)text) > 0);
-    iris_agent_release(text);
+    iris_release_result(text);
 
     char line[8192] = "";
     for (size_t length = 0; length == 0 || line[length - 1] != '\n'; length++)

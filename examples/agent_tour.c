@@ -44,7 +44,7 @@ static int introduce(const side *initiator, const side *target)
     size_t bytes;
     TRY(iris_agent_get_metadata(target->agent, NULL, 0, IRIS_FORMAT_BINARY, &metadata, &bytes));
     TRY(iris_agent_add_peer(initiator->agent, metadata, bytes, name));
-    iris_agent_release(metadata);
+    iris_release_result(metadata);
     printf("Added '%s', on the %s backend.\n", name, iris_agent_backend(initiator->agent));
     return 0;
 }
@@ -77,14 +77,14 @@ static int send_descriptors(const side *initiator, const side *target)
     size_t bytes, count;
     TRY(iris_descriptors_serialize(target->blocks, 2, IRIS_FORMAT_BINARY, &data, &bytes));
     TRY(iris_agent_notify(initiator->agent, "target", data, bytes, TIMEOUT));
-    iris_agent_release(data);
+    iris_release_result(data);
 
     TRY(iris_agent_next_event(target->agent, TIMEOUT, &event));
     REQUIRE(event->kind == IRIS_NOTIFICATION && strcmp(event->peer, "initiator") == 0);
     TRY(iris_descriptors_deserialize(event->data, event->bytes, &received, &count));
     REQUIRE(count == 2 && received[1].address == target->blocks[1].address);
-    iris_agent_release(received);
-    iris_agent_release(event);
+    iris_release_result(received);
+    iris_release_result(event);
     return 0;
 }
 

@@ -47,7 +47,7 @@ IRIS_KERNEL(multiply, gemm_args, args)
 static int step(iris_context *ctx, const gemm_args *args, iris_stream stream)
 {
     iris_grid grid = {.shared_bytes = TILE_BYTES};
-    TRY(iris_resident_blocks(ctx, &multiply, grid, &grid.blocks));
+    TRY(iris_get_resident_blocks(ctx, &multiply, grid, &grid.blocks));
     TRY(iris_launch(ctx, &multiply, grid, args, sizeof *args, stream));
     if (args->fused)
         TRY(iris_stream_barrier(ctx, stream));

@@ -74,8 +74,8 @@ iris_status iris_kernel_load(iris_context *ctx, const iris_kernel *kernel)
                        count_resident(ctx, kernel, (iris_grid){.threads = 1}, &blocks));
 }
 
-iris_status iris_resident_blocks(iris_context *ctx, const iris_kernel *kernel, iris_grid grid,
-                                 uint32_t *blocks)
+iris_status iris_get_resident_blocks(iris_context *ctx, const iris_kernel *kernel, iris_grid grid,
+                                     uint32_t *blocks)
 {
     return iris_report(ctx, __func__, count_resident(ctx, kernel, grid, blocks));
 }

@@ -210,7 +210,7 @@ static void set_up(trial *t)
     order_target(t, TARGET_ALLOCATE, 0);
     transfer_must(iris_agent_list_regions(t->agent, "target", &regions, &count));
     t->remote_base = regions[0].address;
-    iris_agent_release(regions);
+    iris_release_result(regions);
     t->local = transfer_buffer_create(t->agent, t->memory, bytes);
     t->spare = transfer_buffer_create(t->agent, t->memory, bytes);
     t->local_order = transfer_shuffle(t->shape.blocks, 1);

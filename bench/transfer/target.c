@@ -40,7 +40,7 @@ static void serve(int socket)
         transfer_must(
             iris_agent_get_metadata(agent, NULL, 0, IRIS_FORMAT_BINARY, &metadata, &bytes));
         send(socket, metadata, bytes, MSG_NOSIGNAL);
-        iris_agent_release(metadata);
+        iris_release_result(metadata);
     }
     transfer_buffer_destroy(&buffer);
     free(order);

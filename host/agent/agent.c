@@ -231,7 +231,7 @@ int iris_agent_port(const iris_agent *agent)
     return agent ? agent->door.port : -1;
 }
 
-void iris_agent_release(void *result)
+void iris_release_result(void *result)
 {
     free(result);
 }

@@ -146,8 +146,8 @@ iris_status iris_agent_fetch_metadata(iris_agent *agent, const char *address, in
     return iris_agent_report(agent, __func__, fetch(agent, address, port, timeout, name));
 }
 
-static iris_status send_metadata(iris_agent *agent, const iris_descriptor *only, size_t count,
-                                 const char *address, int port, double timeout)
+static iris_status send_metadata(iris_agent *agent, const char *address, int port,
+                                 const iris_descriptor *only, size_t count, double timeout)
 {
     call self;
     void *data;
@@ -158,11 +158,11 @@ static iris_status send_metadata(iris_agent *agent, const iris_descriptor *only,
         &self, ask(&self, IRIS_FRAME_SEND, (iris_writer){data, bytes, bytes}, &(iris_reader){0}));
 }
 
-iris_status iris_agent_send_metadata(iris_agent *agent, const iris_descriptor *only, size_t count,
-                                     const char *address, int port, double timeout)
+iris_status iris_agent_send_metadata(iris_agent *agent, const char *address, int port,
+                                     const iris_descriptor *only, size_t count, double timeout)
 {
     return iris_agent_report(agent, __func__,
-                             send_metadata(agent, only, count, address, port, timeout));
+                             send_metadata(agent, address, port, only, count, timeout));
 }
 
 static iris_status invalidate(iris_agent *agent, const char *address, int port, double timeout)

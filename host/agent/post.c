@@ -153,8 +153,8 @@ iris_status iris_transfer_post(iris_transfer *transfer, const void *notification
     return report(transfer, __func__, post(transfer, NULL, notification, bytes));
 }
 
-iris_status iris_transfer_post_after(iris_transfer *transfer, iris_stream stream,
-                                     const void *notification, size_t bytes)
+iris_status iris_transfer_post_after(iris_transfer *transfer, const void *notification,
+                                     size_t bytes, iris_stream stream)
 {
     return report(transfer, __func__, post(transfer, &stream, notification, bytes));
 }

@@ -205,7 +205,7 @@ static PyObject *serialize(PyObject *module, PyObject *object)
                                                               IRIS_FORMAT_TEXT, &data, &bytes);
         text = status == IRIS_OK ? PyUnicode_FromStringAndSize(data, (Py_ssize_t)bytes)
                                  : iris_py_raise(status);
-        iris_agent_release(data);
+        iris_release_result(data);
     }
     iris_py_free_blocks(&blocks);
     return text;
@@ -235,7 +235,7 @@ static PyObject *deserialize(PyObject *module, PyObject *object)
         else
             Py_CLEAR(list);
     }
-    iris_agent_release(found);
+    iris_release_result(found);
     return list;
 }
 

@@ -160,7 +160,7 @@ PyObject *iris_py_regions(iris_py_agent *self, PyObject *args)
             Py_CLEAR(list);
         Py_XDECREF(fields);
     }
-    iris_agent_release(regions);
+    iris_release_result(regions);
     return list;
 }
 

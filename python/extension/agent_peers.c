@@ -25,7 +25,7 @@ static PyObject *write_metadata(iris_py_agent *self, const iris_py_blocks *only,
     if (status != IRIS_OK)
         return iris_py_raise(status);
     PyObject *result = Py_BuildValue(as_text ? "s#" : "y#", data, (Py_ssize_t)bytes);
-    iris_agent_release(data);
+    iris_release_result(data);
     return result;
 }
 
@@ -96,8 +96,8 @@ static iris_status dial(iris_agent *agent, errand *call)
     if (strcmp(call->purpose, "fetch") == 0)
         return iris_agent_fetch_metadata(agent, call->address, call->port, timeout, call->name);
     if (strcmp(call->purpose, "send") == 0)
-        return iris_agent_send_metadata(agent, call->only.descriptors, call->only.count,
-                                        call->address, call->port, timeout);
+        return iris_agent_send_metadata(agent, call->address, call->port, call->only.descriptors,
+                                        call->only.count, timeout);
     return iris_agent_invalidate_metadata(agent, call->address, call->port, timeout);
 }
 
@@ -141,7 +141,7 @@ static PyObject *take_event(iris_py_agent *self, double deadline)
         Py_BuildValue("sNy#", kind < Py_ARRAY_LENGTH(event_names) ? event_names[kind] : "unknown",
                       iris_py_decode_name(event->peer), event->bytes ? event->data : "",
                       (Py_ssize_t)event->bytes);
-    iris_agent_release(event);
+    iris_release_result(event);
     return fields;
 }
 

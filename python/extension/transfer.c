@@ -59,7 +59,7 @@ static iris_status start(transfer *self, const Py_buffer *message, const iris_st
 {
     const void *data = message->obj && !message->buf ? "" : message->buf;
     const iris_status status =
-        stream ? iris_transfer_post_after(self->handle, *stream, data, (size_t)message->len)
+        stream ? iris_transfer_post_after(self->handle, data, (size_t)message->len, *stream)
                : iris_transfer_post(self->handle, data, (size_t)message->len);
     *is_done = status == IRIS_OK && iris_transfer_test(self->handle) == IRIS_OK;
     return status;

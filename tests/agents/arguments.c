@@ -56,7 +56,7 @@ void null_handles_are_refused_or_ignored(void)
     OK(iris_agent_destroy(NULL));
     OK(iris_transfer_destroy(NULL));
     iris_list_destroy(NULL);
-    iris_agent_release(NULL);
+    iris_release_result(NULL);
     CHECK(!iris_agent_name(NULL) && !iris_agent_backend(NULL) && iris_list_size(NULL) == 0);
     CHECK(iris_agent_port(NULL) == -1 && iris_agent_event_fd(NULL) == -1);
     REFUSED(iris_agent_register(NULL, &fd, 1, NULL));
@@ -76,7 +76,7 @@ void null_handles_are_refused_or_ignored(void)
     REFUSED(iris_transfer_create_batch(NULL, "peer", NULL, 0, &transfer));
     REFUSED(iris_transfer_select(IRIS_READ, NULL, NULL, NULL, NULL, 0, &transfer));
     REFUSED(iris_transfer_post(NULL, NULL, 0));
-    REFUSED(iris_transfer_post_after(NULL, NULL, NULL, 0));
+    REFUSED(iris_transfer_post_after(NULL, NULL, 0, NULL));
     REFUSED(iris_transfer_test(NULL));
     REFUSED(iris_transfer_wait(NULL, 0));
     REFUSED(iris_transfer_test_request(NULL, 0));
@@ -141,7 +141,7 @@ void bad_arguments_about_metadata_and_events_are_refused(void)
     REFUSED(iris_agent_fetch_metadata(NULL, "127.0.0.1", port, PATIENCE, NULL));
     REFUSED(iris_agent_fetch_metadata(agent, NULL, port, PATIENCE, NULL));
     REFUSED(iris_agent_fetch_metadata(agent, "127.0.0.1", port + 65536, PATIENCE, NULL));
-    REFUSED(iris_agent_send_metadata(agent, NULL, 0, "127.0.0.1", port, NAN));
+    REFUSED(iris_agent_send_metadata(agent, "127.0.0.1", port, NULL, 0, NAN));
     REFUSED(iris_agent_invalidate_metadata(agent, "127.0.0.1", port - 65536, PATIENCE));
     REFUSED(iris_agent_notify(agent, NULL, "x", 1, PATIENCE));
     REFUSED(iris_agent_notify(agent, "self", NULL, 1, PATIENCE));

@@ -205,8 +205,8 @@ static void follow_stream(const pair *p)
 
     OK(iris_wait_signal(ctx, gate, IRIS_CMP_GE, 1, slow));
     OK(iris_write(ctx, source->at, newer->at, source->bytes, 0, slow));
-    OK(iris_transfer_post_after(transfer, slow, "filled", 6));
-    OK(iris_transfer_post_after(cancelled, slow, "never", 5));
+    OK(iris_transfer_post_after(transfer, "filled", 6, slow));
+    OK(iris_transfer_post_after(cancelled, "never", 5, slow));
     /* Work that joins the stream later is not waited for. */
     OK(iris_wait_signal(ctx, gate, IRIS_CMP_GE, 2, slow));
     CHECK(iris_transfer_wait(transfer, A_MOMENT) == IRIS_PENDING);
@@ -225,7 +225,7 @@ static void follow_stream(const pair *p)
     verify(p->far);
     verify(p->near);
 
-    OK(iris_transfer_post_after(transfer, NULL, NULL, 0));
+    OK(iris_transfer_post_after(transfer, NULL, 0, NULL));
     OK(iris_transfer_wait(transfer, PATIENCE));
     OK(iris_transfer_destroy(transfer));
 }

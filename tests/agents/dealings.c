@@ -28,7 +28,7 @@ static void pack_metadata(party *self, void *data)
     if (bytes <= out->bytes)
         memcpy(out->data, metadata, bytes);
     out->bytes = bytes;
-    iris_agent_release(metadata);
+    iris_release_result(metadata);
 }
 
 static parcel *fetch_parcel(party *who)
@@ -145,7 +145,7 @@ static void take_event(party *self, void *data)
         OK(status);
         fail_on_event(self, event);
     }
-    iris_agent_release(event);
+    iris_release_result(event);
 }
 
 void expect_event(party *who, iris_agent_event_kind kind, const party *peer)
@@ -178,7 +178,7 @@ static void take_events(party *self, void *data)
     for (int i = 0; i < *(int *)data; i++) {
         iris_agent_event *event;
         OK(iris_agent_next_event(self->agent, PATIENCE, &event));
-        iris_agent_release(event);
+        iris_release_result(event);
     }
 }
 

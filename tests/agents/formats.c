@@ -34,7 +34,7 @@ static void expect_descriptors(const void *data, size_t bytes, const iris_descri
         CHECK(wanted[i].region ? found[i].region && strcmp(found[i].region, wanted[i].region) == 0
                                : !found[i].region);
     }
-    iris_agent_release(found);
+    iris_release_result(found);
 }
 
 static void expect_plain_text(const char *text, size_t bytes)
@@ -54,7 +54,7 @@ void descriptors_survive_both_formats(void)
             if (format == IRIS_FORMAT_TEXT)
                 expect_plain_text(data, bytes);
             expect_descriptors(data, bytes, sample, count);
-            iris_agent_release(data);
+            iris_release_result(data);
         }
     }
 }
@@ -105,7 +105,7 @@ static iris_status read_descriptors(iris_agent *agent, const void *data, size_t 
     size_t count;
     (void)agent;
     const iris_status status = iris_descriptors_deserialize(data, bytes, &found, &count);
-    iris_agent_release(found);
+    iris_release_result(found);
     return status;
 }
 
@@ -157,7 +157,7 @@ void damaged_or_truncated_metadata_is_refused(void)
         if (format == IRIS_FORMAT_BINARY)
             OK(read_metadata(learner->agent, data, bytes));
         exchange(near, far);
-        iris_agent_release(data);
+        iris_release_result(data);
     }
 }
 
@@ -170,6 +170,6 @@ void damaged_or_truncated_descriptors_are_refused(void)
         OK(iris_descriptors_serialize(sample, COUNT_OF(sample), format, &data, &bytes));
         damage(read_descriptors, NULL, data, bytes);
         CHECK(is_refused(read_metadata(agent, data, bytes)));
-        iris_agent_release(data);
+        iris_release_result(data);
     }
 }

@@ -96,7 +96,7 @@ static void call_at(party *client, party *server, const char *address)
     OK(iris_agent_fetch_metadata(client->agent, address, port, PATIENCE, name));
     CHECK(strcmp(name, server->name) == 0 && peer_status(server, client) == IRIS_ERR_NOT_FOUND);
     exchange(near, far);
-    OK(iris_agent_send_metadata(client->agent, NULL, 0, address, port, PATIENCE));
+    OK(iris_agent_send_metadata(client->agent, address, port, NULL, 0, PATIENCE));
     expect_event(server, IRIS_PEER_ADDED, client);
     exchange(far, near);
     OK(iris_agent_invalidate_metadata(client->agent, address, port, PATIENCE));
@@ -241,7 +241,7 @@ void a_host_with_a_wrong_key_or_none_is_refused(void)
         FAILS(try_adding(strangers[i], server), IRIS_ERR_MISMATCH, "same key");
         FAILS(iris_agent_fetch_metadata(agent, "host2", port, PATIENCE, NULL), IRIS_ERR_MISMATCH,
               " key");
-        FAILS(iris_agent_send_metadata(agent, NULL, 0, "host2", port, PATIENCE), IRIS_ERR_MISMATCH,
+        FAILS(iris_agent_send_metadata(agent, "host2", port, NULL, 0, PATIENCE), IRIS_ERR_MISMATCH,
               " key");
         FAILS(iris_agent_invalidate_metadata(agent, "host2", port, PATIENCE), IRIS_ERR_MISMATCH,
               " key");

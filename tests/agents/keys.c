@@ -77,7 +77,7 @@ static void call_listener(party *self, void *data)
         made->status = iris_agent_fetch_metadata(self->agent, LOOPBACK, made->port, PATIENCE, NULL);
     else if (made->kind == SEND)
         made->status =
-            iris_agent_send_metadata(self->agent, NULL, 0, LOOPBACK, made->port, PATIENCE);
+            iris_agent_send_metadata(self->agent, LOOPBACK, made->port, NULL, 0, PATIENCE);
     else
         made->status = iris_agent_invalidate_metadata(self->agent, LOOPBACK, made->port, PATIENCE);
     strncpy(made->error, iris_last_error(), sizeof made->error - 1);

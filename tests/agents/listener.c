@@ -50,11 +50,11 @@ void metadata_is_fetched_sent_and_invalidated_at_a_listener(void)
     exchange(near, far);
 
     const iris_descriptor only = all_of(near);
-    OK(iris_agent_send_metadata(client->agent, &only, 1, LOOPBACK, port, PATIENCE));
+    OK(iris_agent_send_metadata(client->agent, LOOPBACK, port, &only, 1, PATIENCE));
     exchange(far, near);
     CHECK(try_move(whole_span(IRIS_READ, far, hidden)) == IRIS_ERR_NOT_FOUND);
     expect_event(server, IRIS_PEER_ADDED, client);
-    OK(iris_agent_send_metadata(client->agent, NULL, 0, LOOPBACK, port, PATIENCE));
+    OK(iris_agent_send_metadata(client->agent, LOOPBACK, port, NULL, 0, PATIENCE));
     exchange(far, hidden);
     expect_event(server, IRIS_PEER_ADDED, client);
 
@@ -73,8 +73,8 @@ void an_old_incarnation_cannot_invalidate_its_successor(void)
 {
     party *server = start_with(HERE, "server", with_listener()), *old = start(HERE, "client"),
           *successor = start(HERE, "client");
-    OK(iris_agent_send_metadata(old->agent, NULL, 0, LOOPBACK, port_of(server), PATIENCE));
-    OK(iris_agent_send_metadata(successor->agent, NULL, 0, LOOPBACK, port_of(server), PATIENCE));
+    OK(iris_agent_send_metadata(old->agent, LOOPBACK, port_of(server), NULL, 0, PATIENCE));
+    OK(iris_agent_send_metadata(successor->agent, LOOPBACK, port_of(server), NULL, 0, PATIENCE));
     OK(iris_agent_invalidate_metadata(old->agent, LOOPBACK, port_of(server), PATIENCE));
     notify(server, successor, "still known");
     expect_notification(successor, server, "still known");
@@ -127,11 +127,11 @@ void an_absent_or_silent_listener_is_an_error(void)
     const int holder = hold_port(&port);
     FAILS(iris_agent_fetch_metadata(agent, LOOPBACK, port, PATIENCE, NULL), IRIS_ERR_PEER,
           LOOPBACK);
-    CHECK(iris_agent_send_metadata(agent, NULL, 0, LOOPBACK, port, PATIENCE) == IRIS_ERR_PEER);
+    CHECK(iris_agent_send_metadata(agent, LOOPBACK, port, NULL, 0, PATIENCE) == IRIS_ERR_PEER);
     CHECK(iris_agent_invalidate_metadata(agent, LOOPBACK, port, PATIENCE) == IRIS_ERR_PEER);
     CHECK(listen(holder, 8) == 0);
     CHECK(iris_agent_fetch_metadata(agent, LOOPBACK, port, A_MOMENT, NULL) == IRIS_ERR_TIMEOUT);
-    CHECK(iris_agent_send_metadata(agent, NULL, 0, LOOPBACK, port, A_MOMENT) == IRIS_ERR_TIMEOUT);
+    CHECK(iris_agent_send_metadata(agent, LOOPBACK, port, NULL, 0, A_MOMENT) == IRIS_ERR_TIMEOUT);
     CHECK(iris_agent_invalidate_metadata(agent, LOOPBACK, port, 0) == IRIS_ERR_TIMEOUT);
     close(holder);
 }
@@ -146,7 +146,7 @@ static void call_listener(party *self, void *data)
 {
     call *made = data;
     made->status =
-        made->sends ? iris_agent_send_metadata(self->agent, NULL, 0, LOOPBACK, made->port, PATIENCE)
+        made->sends ? iris_agent_send_metadata(self->agent, LOOPBACK, made->port, NULL, 0, PATIENCE)
                     : iris_agent_fetch_metadata(self->agent, LOOPBACK, made->port, PATIENCE, NULL);
 }
 

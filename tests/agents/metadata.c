@@ -8,7 +8,7 @@ static size_t count_regions(party *learner, const char *peer)
     iris_region_info *regions;
     size_t count;
     OK(iris_agent_list_regions(learner->agent, peer, &regions, &count));
-    iris_agent_release(regions);
+    iris_release_result(regions);
     return count;
 }
 
@@ -19,7 +19,7 @@ static void learn(party *learner, party *subject, const iris_descriptor *only, s
     size_t bytes;
     OK(iris_agent_get_metadata(subject->agent, only, count, format, &data, &bytes));
     OK(iris_agent_add_peer(learner->agent, data, bytes, NULL));
-    iris_agent_release(data);
+    iris_release_result(data);
 }
 
 void metadata_works_in_both_formats(void)

@@ -23,7 +23,7 @@ static void take_numbered(iris_agent *agent, size_t bytes, int number)
     OK(iris_agent_next_event(agent, PATIENCE, &event));
     CHECK(event->kind == IRIS_NOTIFICATION && event->bytes == bytes);
     CHECK(!bytes || memcmp(event->data, data, bytes) == 0);
-    iris_agent_release(event);
+    iris_release_result(event);
     free(data);
 }
 
@@ -116,7 +116,7 @@ static void look_when_notified(party *self, void *data)
     OK(iris_agent_next_event(self->agent, PATIENCE, &event));
     CHECK(!plan->last_byte || *plan->last_byte == plan->wanted);
     CHECK(event->kind == IRIS_NOTIFICATION);
-    iris_agent_release(event);
+    iris_release_result(event);
 }
 
 static void notify_after_data(const pair *p)
@@ -220,7 +220,7 @@ void each_senders_notifications_stay_in_order_at_a_slow_receiver(void)
         int *wanted = &next[event->peer[0] == '1'];
         CHECK(event->bytes == sizeof *wanted && memcmp(event->data, wanted, sizeof *wanted) == 0);
         ++*wanted;
-        iris_agent_release(event);
+        iris_release_result(event);
     }
     for (size_t s = 0; s < 2; s++)
         finish(senders[s], NULL, 0);
@@ -297,5 +297,5 @@ void the_event_descriptor_is_readable_while_there_are_events(void)
     /* An event outlives its agent. */
     leave(receiver);
     CHECK(event->kind == IRIS_PEER_DIED && strcmp(event->peer, "sender") == 0);
-    iris_agent_release(event);
+    iris_release_result(event);
 }

@@ -153,7 +153,7 @@ void regions_are_listed_by_address_and_found_by_name(void)
         OK(iris_agent_find_region(agent, peer, name, &found));
         CHECK(found.name == name && found.address == regions[2].address && found.bytes == 20);
         FAILS(iris_agent_find_region(agent, peer, "al", &found), IRIS_ERR_NOT_FOUND, "al");
-        iris_agent_release(regions);
+        iris_release_result(regions);
     }
     /* Freeing a block takes its views along. */
     OK(iris_agent_free(owner->agent, memory->at));
@@ -161,7 +161,7 @@ void regions_are_listed_by_address_and_found_by_name(void)
     size_t count;
     OK(iris_agent_list_regions(owner->agent, NULL, &regions, &count));
     CHECK(count == 0);
-    iris_agent_release(regions);
+    iris_release_result(regions);
 }
 
 static const char constant[64] = "these bytes are in a part of the program that cannot be written";

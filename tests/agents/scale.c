@@ -60,7 +60,7 @@ static void use_many_regions(const pair *p)
     tell(p->target, deregister_many, &p->far->at, sizeof p->far->at);
     CHECK(outcome_of(transfer, NULL) == IRIS_ERR_NOT_FOUND);
     OK(iris_transfer_destroy(transfer));
-    iris_agent_release(regions);
+    iris_release_result(regions);
     free(remote);
     offer(p->far);
 }

@@ -146,7 +146,7 @@ static void await_notification(party *self, void *data)
         OK(iris_agent_next_event(self->agent, PATIENCE, &event));
         has_come = event->kind == IRIS_NOTIFICATION;
         CHECK(has_come ? event->bytes == 0 : over_network());
-        iris_agent_release(event);
+        iris_release_result(event);
     }
 }
 

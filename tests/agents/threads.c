@@ -170,7 +170,7 @@ static void *send_and_take(void *argument)
         CHECK(taken < MESSAGES && taken > last[taken % THREADS]);
         last[taken % THREADS] = taken;
         self->count += atomic_fetch_add(&seen[taken], 1) == 0;
-        iris_agent_release(event);
+        iris_release_result(event);
     }
     return NULL;
 }

@@ -83,7 +83,7 @@ void take_turn(iris_agent *agent)
 
 void take_events(iris_agent *agent)
 {
-    for (iris_agent_event *event; agent->inbox.first; iris_agent_release(event)) {
+    for (iris_agent_event *event; agent->inbox.first; iris_release_result(event)) {
         OK(iris_agent_next_event(agent, 0, &event));
         CHECK(event->peer[0] && event->bytes <= IRIS_MAX_NOTIFICATION_BYTES);
     }

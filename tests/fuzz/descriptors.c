@@ -21,8 +21,8 @@ static void check_round_trip(const iris_descriptor *descriptors, size_t count, i
     CHECK(count_again == count);
     for (size_t i = 0; i < count; i++)
         CHECK(are_equal(&descriptors[i], &again[i]));
-    iris_agent_release(data);
-    iris_agent_release(again);
+    iris_release_result(data);
+    iris_release_result(again);
 }
 
 static void read_descriptors(const void *data, size_t bytes)
@@ -33,7 +33,7 @@ static void read_descriptors(const void *data, size_t bytes)
         return;
     check_round_trip(descriptors, count, IRIS_FORMAT_BINARY);
     check_round_trip(descriptors, count, IRIS_FORMAT_TEXT);
-    iris_agent_release(descriptors);
+    iris_release_result(descriptors);
 }
 
 void run_input(iris_reader in)

@@ -108,7 +108,7 @@ void resident_blocks_can_wait_for_each_other(world *w)
     static const uint32_t sizes[] = {1, 40, 256};
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         iris_grid grid = {.threads = sizes[s]};
-        OK(iris_resident_blocks(w->ctx, &wait_for_successor, grid, &grid.blocks));
+        OK(iris_get_resident_blocks(w->ctx, &wait_for_successor, grid, &grid.blocks));
         CHECK(grid.blocks >= 2);
         uint64_t *found = run_and_fetch(w, &wait_for_successor, grid, grid.blocks);
         CHECK(found[0] == grid.blocks);

@@ -36,7 +36,7 @@ typedef struct iris_agent_event {
     size_t bytes;
 } iris_agent_event;
 
-/* Takes the oldest event, for iris_agent_release(). IRIS_PENDING if none came in time. */
+/* Takes the oldest event, for iris_release_result(). IRIS_PENDING if none came in time. */
 IRIS_API iris_status iris_agent_next_event(iris_agent *agent, double timeout,
                                            iris_agent_event **out);
 

@@ -57,7 +57,7 @@ typedef struct iris_region_info {
 } iris_region_info;
 
 /* A peer's regions, as its metadata gave them, or with a NULL peer the agent's own. They come in
- * the order of their addresses, in one block for iris_agent_release(). */
+ * the order of their addresses, in one block for iris_release_result(). */
 IRIS_API iris_status iris_agent_list_regions(iris_agent *agent, const char *peer,
                                              iris_region_info **regions, size_t *count);
 
@@ -86,13 +86,13 @@ typedef enum iris_format {
 #define IRIS_MAX_SERIALIZED_BYTES ((size_t)1 << 29)
 
 /* Descriptors in a versioned form that every later release reads, and back. Both results are for
- * iris_agent_release(). */
+ * iris_release_result(). */
 IRIS_API iris_status iris_descriptors_serialize(const iris_descriptor *descriptors, size_t count,
                                                 iris_format format, void **data, size_t *bytes);
 IRIS_API iris_status iris_descriptors_deserialize(const void *data, size_t bytes,
                                                   iris_descriptor **descriptors, size_t *count);
 
-/* Frees what a call has handed over for this, at any time. NULL is accepted. */
-IRIS_API void iris_agent_release(void *result);
+/* Frees metadata, an event or a list of regions or descriptors, at any time. NULL is accepted. */
+IRIS_API void iris_release_result(void *result);
 
 #endif

@@ -9,7 +9,7 @@
 
 #include <iris/agent/memory.h>
 
-/* How to reach the agent, and its regions as they are now; for iris_agent_release(). Unless `only`
+/* How to reach the agent, and its regions as they are now; for iris_release_result(). Unless `only`
  * is NULL, the metadata is partial: it has just the regions that hold those `count` descriptors. */
 IRIS_API iris_status iris_agent_get_metadata(iris_agent *agent, const iris_descriptor *only,
                                              size_t count, iris_format format, void **data,
@@ -24,8 +24,8 @@ IRIS_API iris_status iris_agent_add_peer(iris_agent *agent, const void *metadata
                                          char name[IRIS_NAME_BYTES]);
 
 /* Cancels the transfers to a peer, unmaps its memory and forgets it; posting them again is
- * IRIS_ERR_PEER. A peer that has died or left
- * is remembered, by name only, until this call or its next incarnation. */
+ * IRIS_ERR_PEER. A peer that has died or left is remembered, by name only, until this call or its
+ * next incarnation. */
 IRIS_API iris_status iris_agent_remove_peer(iris_agent *agent, const char *peer);
 
 /* IRIS_OK if the peer is added and still there. */
@@ -39,8 +39,8 @@ IRIS_API iris_status iris_agent_fetch_metadata(iris_agent *agent, const char *ad
                                                double timeout, char name[IRIS_NAME_BYTES]);
 
 /* Makes the listening agent add this one, with `only` as in iris_agent_get_metadata(). */
-IRIS_API iris_status iris_agent_send_metadata(iris_agent *agent, const iris_descriptor *only,
-                                              size_t count, const char *address, int port,
+IRIS_API iris_status iris_agent_send_metadata(iris_agent *agent, const char *address, int port,
+                                              const iris_descriptor *only, size_t count,
                                               double timeout);
 
 /* Makes the listening agent remove this one, if it had added it. */

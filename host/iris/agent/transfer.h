@@ -65,8 +65,8 @@ IRIS_API iris_status iris_transfer_post(iris_transfer *transfer, const void *not
 /* The same, once the work that is in the stream now has completed. The stream is on the GPU of the
  * transfer's first local GPU memory, or else on the agent's; NULL is that GPU's default stream. On
  * the CPU backend it is from any context's iris_stream_create(). */
-IRIS_API iris_status iris_transfer_post_after(iris_transfer *transfer, iris_stream stream,
-                                              const void *notification, size_t bytes);
+IRIS_API iris_status iris_transfer_post_after(iris_transfer *transfer, const void *notification,
+                                              size_t bytes, iris_stream stream);
 
 /* IRIS_OK if the last post is done, IRIS_PENDING if it is still running, or else its error. */
 IRIS_API iris_status iris_transfer_test(iris_transfer *transfer);

@@ -22,7 +22,7 @@ IRIS_API iris_status iris_kernel_load(iris_context *ctx, const iris_kernel *kern
 
 /* How many blocks of this shape run together; grid.blocks is ignored. Blocks that wait for each
  * other need a grid no larger than that. Ranks on one GPU each get their share. */
-IRIS_API iris_status iris_resident_blocks(iris_context *ctx, const iris_kernel *kernel,
-                                          iris_grid grid, uint32_t *blocks);
+IRIS_API iris_status iris_get_resident_blocks(iris_context *ctx, const iris_kernel *kernel,
+                                              iris_grid grid, uint32_t *blocks);
 
 #endif
