@@ -1,0 +1,78 @@
+"""From figures to medians, ratios, and whether each goal is met."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .plan import IRIS, Goal
+from .results import Results, Series
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+
+
+def median(series: Series) -> float:
+    return statistics.median(value for value in series.values if value is not None)
+
+
+def cost(value: float, unit: str) -> float:
+    """A figure as something of which less is better."""
+    return 1 / value if unit == "GiB/s" else value * SECONDS.get(unit, 1)
+
+
+def median_cost(series: Series) -> float:
+    return cost(median(series), series.unit)
+
+
+@dataclass(frozen=True)
+class Row:
+    goal: Goal
+    iris: Series | None
+    peers: Sequence[Series]  # the best first
+
+    @property
+    def ratios(self) -> list[float]:
+        """How many times better than the best peer Iris was, in each round that has both."""
+        if not self.iris or not self.peers:
+            return []
+        best = self.peers[0]
+        return [
+            cost(theirs, best.unit) / cost(ours, self.iris.unit)
+            for ours, theirs in zip(self.iris.values, best.values)
+            if ours is not None and theirs is not None
+        ]
+
+    @property
+    def ratio(self) -> float | None:
+        return statistics.median(self.ratios) if self.ratios else None
+
+    @property
+    def verdict(self) -> str:
+        if self.ratio is None:
+            return "not measured"
+        if self.goal.times is None:
+            return ""
+        if not self.goal.is_met_by(self.ratio):
+            return "missed"
+        absent = [name for name in self.goal.beside if all(p.contender != name for p in self.peers)]
+        return f"met, without {' and '.join(absent)}" if absent else "met"
+
+
+def best_variant(results: Results, work: str, contender: str) -> Series | None:
+    variants = [s for s in results.series if (s.work, s.contender) == (work, contender)]
+    return min(variants, key=median_cost, default=None)
+
+
+def judge(goals: Sequence[Goal], results: Results) -> list[Row]:
+    """A row for each goal, and then one for each other work that was measured."""
+    others: dict[str, list[str]] = {}
+    for series in results.series:
+        if all(goal.work != series.work for goal in goals):
+            peers = others.setdefault(series.work, [])
+            if series.contender not in (IRIS, *peers):
+                peers.append(series.contender)
+    rows = []
+    for goal in [*goals, *(Goal(work, peers) for work, peers in others.items())]:
+        found = filter(None, (best_variant(results, goal.work, name) for name in goal.beside))
+        iris = best_variant(results, goal.work, IRIS)
+        rows.append(Row(goal, iris, sorted(found, key=median_cost)))
+    return rows
