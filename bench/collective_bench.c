@@ -28,6 +28,7 @@ typedef struct work_item {
     enum kind kind;
     size_t piece, src_bytes, dst_bytes;
     bool on_gpu;
+    int root;
 } work_item;
 
 static iris_status call_iris(const work_item *work, iris_stream stream)
@@ -42,7 +43,7 @@ static iris_status call_iris(const work_item *work, iris_stream stream)
     case STREAM_BARRIER:
         return iris_stream_barrier(cell->ctx, stream);
     case BROADCAST:
-        return iris_broadcast(cell->ctx, dst, dst, work->piece, 0, stream);
+        return iris_broadcast(cell->ctx, dst, dst, work->piece, work->root, stream);
     case ALL_GATHER:
         return iris_all_gather(cell->ctx, dst, src, work->piece, stream);
     case ALL_TO_ALL:
@@ -69,7 +70,7 @@ static void call_mpi(const work_item *work)
     if (work->kind <= STREAM_BARRIER)
         MPI_Barrier(MPI_COMM_WORLD);
     else if (work->kind == BROADCAST)
-        MPI_Bcast(dst, count, type, 0, MPI_COMM_WORLD);
+        MPI_Bcast(dst, count, type, work->root, MPI_COMM_WORLD);
     else if (work->kind == ALL_GATHER)
         MPI_Allgather(src, count, type, dst, count, type, MPI_COMM_WORLD);
     else if (work->kind == ALL_TO_ALL)
@@ -98,7 +99,7 @@ static uint64_t output_value(const work_item *work, size_t index)
     uint64_t sum = 0;
     if (work->kind <= ALL_TO_ALL)
         return input_value(work, index % count + (work->kind == ALL_TO_ALL ? own : 0),
-                           (int)(index / count));
+                           work->kind == BROADCAST ? work->root : (int)(index / count));
     for (int rank = 0; rank < work->cell.dev.num_ranks; rank++)
         sum += input_value(work, index + (work->kind == REDUCE_SCATTER ? own : 0), rank);
     return sum;
@@ -121,14 +122,34 @@ static void write_outputs(const bench_cell *cell, size_t offset, size_t bytes, v
                      (char *)out + at);
 }
 
-static iris_status reset_output(const work_item *work)
+/* A broadcast is in place, as MPI's is, and only its root has an input. */
+static char *input_of(const work_item *work)
+{
+    if (work->kind != BROADCAST)
+        return work->cell.second_buffer;
+    return work->cell.dev.rank == work->root ? work->cell.buffer : NULL;
+}
+
+static iris_status reset_buffers(const work_item *work)
 {
     const bench_cell *cell = &work->cell;
     BENCH_TRY(iris_memset(cell->ctx, cell->buffer, 0, bench_padded(work->dst_bytes), cell->dev.rank,
                           NULL));
-    return work->kind == BROADCAST && cell->dev.rank == 0
-               ? bench_fill(cell, cell->buffer, work->piece, write_inputs)
-               : IRIS_OK;
+    return input_of(work) ? bench_fill(cell, input_of(work), work->src_bytes, write_inputs)
+                          : IRIS_OK;
+}
+
+/* Plain stores, as from the code that computes an input. These bytes make normal floats. */
+static iris_status rewrite_input(const work_item *work, size_t call, iris_stream stream)
+{
+    const int byte = 0x30 + (int)(call % 16);
+    char *input = input_of(work);
+    if (input && stream)
+        return iris_memset(work->cell.ctx, input, byte, work->src_bytes, work->cell.dev.rank,
+                           stream);
+    if (input)
+        memset(input, byte, work->src_bytes);
+    return IRIS_OK;
 }
 
 static double now(void)
@@ -140,7 +161,7 @@ static double now(void)
 
 /* The time of one call, from many back to back, on the slowest rank. On a CPU they run in the
  * calling thread, as MPI's do. */
-static iris_status time_calls(const bench_trial *run, const work_item *work, bool with_mpi,
+static iris_status time_calls(const bench_trial *run, work_item *work, bool with_mpi,
                               double *seconds)
 {
     const bench_cell *cell = &work->cell;
@@ -153,11 +174,16 @@ static iris_status time_calls(const bench_trial *run, const work_item *work, boo
     if (stream)
         BENCH_TRY(iris_event_record(cell->ctx, run->start, stream));
     const double start = now();
-    for (size_t i = 0; i < calls; i++)
+    for (size_t i = 0; i < calls; i++) {
+        if (run->flags->rotate_root && ++work->root == cell->dev.num_ranks)
+            work->root = 0;
+        if (run->flags->fresh)
+            BENCH_TRY(rewrite_input(work, i, stream));
         if (with_mpi)
             call_mpi(work);
         else
             BENCH_TRY(call_iris(work, stream));
+    }
     own = now() - start;
     if (stream) {
         BENCH_TRY(iris_event_record(cell->ctx, run->end, stream));
@@ -174,7 +200,7 @@ static iris_status validate(const bench_trial *run, const work_item *work, bool 
 {
     bench_verdict verdict = {{0}};
     char what[80];
-    BENCH_TRY(reset_output(work));
+    BENCH_TRY(reset_buffers(work));
     BENCH_TRY(iris_barrier(work->cell.ctx));
     if (with_mpi)
         call_mpi(work);
@@ -214,8 +240,7 @@ static iris_status measure(const bench_trial *run, enum kind kind, size_t bytes,
     work.cell.bytes = work.dst_bytes = kind == REDUCE_SCATTER ? work.piece : pieces * work.piece;
     work.cell.pattern.seed = bench_seed(run->results->table.rows);
     bench_show_progress(run, "%s of %s", names[kind], BENCH_SIZE(bytes));
-    BENCH_TRY(bench_fill(&work.cell, work.cell.second_buffer, work.src_bytes, write_inputs));
-    BENCH_TRY(reset_output(&work));
+    BENCH_TRY(reset_buffers(&work));
 
     const uint64_t untimed = run->flags->warmups + 1, timed = run->flags->experiments;
     const uint64_t libraries = run->flags->baseline ? 2 : 1;

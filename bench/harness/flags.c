@@ -15,7 +15,9 @@
 enum {
     FLAG_BASELINE = 256,
     FLAG_THREADS,
-    FLAG_COLLECTIVE
+    FLAG_COLLECTIVE, /* this and those after it are for collectives */
+    FLAG_FRESH,
+    FLAG_ROTATE_ROOT
 };
 
 static const bench_datatype datatypes[] = {
@@ -48,6 +50,8 @@ static const struct option long_flags[] = {
     {"baseline", no_argument, NULL, FLAG_BASELINE},
     {"threads", no_argument, NULL, FLAG_THREADS},
     {"collective", required_argument, NULL, FLAG_COLLECTIVE},
+    {"fresh", no_argument, NULL, FLAG_FRESH},
+    {"rotate_root", no_argument, NULL, FLAG_ROTATE_ROOT},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -73,6 +77,8 @@ void bench_print_help(const bench_spec *spec)
         puts("      --baseline           measure the hardware's limit too, and print the ratio");
     if (spec->collectives)
         printf("      --baseline           under mpirun on the cpu backend, measure MPI too\n"
+               "      --fresh              rewrite the input before every call, within the timing\n"
+               "      --rotate_root        give each broadcast the next root, instead of rank 0\n"
                "      --collective NAME    only one of: %s\n",
                spec->collectives);
     puts("  -h, --help\n\nSizes take K, M, G or T, as powers of 1024.");
@@ -180,6 +186,8 @@ static bool apply_flag(const bench_spec *spec, int flag, const char *text, bench
         flags->validate |= flag == 'd';
         flags->help |= flag == 'h';
         flags->baseline |= flag == FLAG_BASELINE;
+        flags->fresh |= flag == FLAG_FRESH;
+        flags->rotate_root |= flag == FLAG_ROTATE_ROOT;
         flags->threads |= flag == FLAG_THREADS;
         return true;
     }
@@ -205,7 +213,7 @@ bool bench_parse_flags(int argc, char **argv, const bench_spec *spec, bench_flag
         if (flag == ':')
             return bench_refuse(why, "%.100s needs a value", word);
         if (flag == '?' || (flag == FLAG_BASELINE && !spec->baseline && !spec->collectives) ||
-            (flag == FLAG_COLLECTIVE && !spec->collectives))
+            (flag >= FLAG_COLLECTIVE && !spec->collectives))
             return bench_refuse(why, "%.100s is not a flag of this program; see --help", word);
         if (!apply_flag(spec, flag, optarg, flags, why))
             return false;

@@ -28,6 +28,7 @@ static void run_benchmarks(const char *environment)
         "atomic_xchg_bench" QUICK "-z 40K -t int64",
         "latency_bench" QUICK,
         "collective_bench" QUICK "-z 40K -t bf16 -r 3 -w 0",
+        "collective_bench" QUICK "-z 2K -w 0 -r 3 --fresh --rotate_root",
     };
     for (size_t i = 0; i < sizeof runs / sizeof *runs; i++)
         EXPECT_RUN(0, "Validation successful", "%s $BUILD/bench/%s", environment, runs[i]);
