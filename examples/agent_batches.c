@@ -54,11 +54,11 @@ static int use_server(iris_agent *client, unsigned char *buffer, int port)
     iris_release_result(regions);
 
     fill(on_host, BYTES, CLIENT);
-    if (copy(client, buffer, on_host, BYTES) ||
-        run_batch(client, IRIS_WRITE, (uintptr_t)buffer, remote) ||
-        run_batch(client, IRIS_READ, (uintptr_t)buffer + BYTES, remote) ||
-        copy(client, on_host, buffer + BYTES, BYTES))
+    TRY(iris_agent_copy(client, buffer, on_host, BYTES));
+    if (run_batch(client, IRIS_WRITE, (uintptr_t)buffer, remote) ||
+        run_batch(client, IRIS_READ, (uintptr_t)buffer + BYTES, remote))
         return 1;
+    TRY(iris_agent_copy(client, on_host, buffer + BYTES, BYTES));
     REQUIRE(came_from(on_host, BYTES, CLIENT, 0));
     TRY(iris_agent_notify(client, "server", "done", 4, TIMEOUT));
     return 0;

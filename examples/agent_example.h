@@ -43,24 +43,6 @@ static inline int came_from(const unsigned char *data, size_t bytes, unsigned ow
     return 1;
 }
 
-/* Copies between two places in host or GPU memory, as a transfer from the agent to itself. A
- * program that links its GPU's runtime would use that. */
-static inline int copy(iris_agent *agent, void *to, const void *from, size_t bytes)
-{
-    const iris_descriptor source = {(uintptr_t)from, bytes}, destination = {(uintptr_t)to, bytes};
-    iris_transfer *transfer;
-    TRY(iris_agent_register(agent, from, bytes, NULL));
-    TRY(iris_agent_register(agent, to, bytes, NULL));
-    TRY(iris_transfer_create(agent, iris_agent_name(agent), IRIS_WRITE, &source, 1, &destination, 1,
-                             &transfer));
-    TRY(iris_transfer_post(transfer, NULL, 0));
-    TRY(iris_transfer_wait(transfer, TIMEOUT));
-    TRY(iris_transfer_destroy(transfer));
-    TRY(iris_agent_deregister(agent, to, bytes, NULL));
-    TRY(iris_agent_deregister(agent, from, bytes, NULL));
-    return 0;
-}
-
 /* Waits for the next event, which must be a notification with this text. */
 static inline int await_text(iris_agent *agent, const char *text)
 {

@@ -24,7 +24,8 @@ static int create_matrix(iris_agent *agent, unsigned owner, void **matrix)
 {
     TRY(iris_agent_alloc(agent, IRIS_MEMORY_DEVICE, -1, sizeof on_host, NULL, matrix));
     fill(on_host, sizeof on_host, owner);
-    return copy(agent, *matrix, on_host, sizeof on_host);
+    TRY(iris_agent_copy(agent, *matrix, on_host, sizeof on_host));
+    return 0;
 }
 
 /* Where the written half of one of the last four rows starts. */
@@ -67,7 +68,7 @@ static int target(int socket)
         REQUIRE(await_text(agent, read_texts[1][r]) == 0);
     REQUIRE(await_kind(agent, IRIS_PEER_REMOVED) == 0);
 
-    REQUIRE(copy(agent, on_host, matrix, sizeof on_host) == 0);
+    TRY(iris_agent_copy(agent, on_host, matrix, sizeof on_host));
     for (size_t at = 0; at < sizeof on_host; at += ROW / 2) {
         const int written = at / ROW >= 12 && at == written_half(at / ROW);
         REQUIRE(came_from(on_host + at, ROW / 2, written ? INITIATOR : TARGET, at));
@@ -146,7 +147,7 @@ static int initiator(int socket)
     iris_release_result(other_rows);
     iris_release_result(layout);
 
-    REQUIRE(copy(agent, on_host, matrix, sizeof on_host) == 0);
+    TRY(iris_agent_copy(agent, on_host, matrix, sizeof on_host));
     for (size_t row = 0; row < ROWS; row++) {
         const size_t source = row < 4 ? row + 8 : row >= 8 && row < 12 ? row - 8 : row;
         REQUIRE(came_from(on_host + row * ROW, ROW, row < 12 ? TARGET : INITIATOR, source * ROW));

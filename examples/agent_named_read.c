@@ -36,7 +36,8 @@ static int join(const char *name, unsigned owner, int socket, iris_agent **agent
     fill(data, BYTES, owner);
     TRY(iris_agent_create(name, NULL, agent));
     TRY(iris_agent_alloc(*agent, IRIS_MEMORY_DEVICE, -1, BYTES, "buffer", buffer));
-    return copy(*agent, *buffer, data, BYTES) || swap_metadata(*agent, socket);
+    TRY(iris_agent_copy(*agent, *buffer, data, BYTES));
+    return swap_metadata(*agent, socket);
 }
 
 static int target(int socket)
@@ -65,7 +66,7 @@ static int initiator(int socket)
     TRY(iris_transfer_destroy(transfer));
 
     unsigned char found[BYTES] = {0};
-    REQUIRE(copy(agent, found, buffer, BYTES) == 0);
+    TRY(iris_agent_copy(agent, found, buffer, BYTES));
     REQUIRE(came_from(found, BYTES / 2, INITIATOR, 0));
     REQUIRE(came_from(found + BYTES / 2, BYTES / 2, TARGET, 0));
     TRY(iris_agent_destroy(agent));

@@ -30,6 +30,13 @@ static iris_status check_timeout(double timeout)
                      "options.timeout is %g; expected seconds, or IRIS_NO_TIMEOUT", timeout);
 }
 
+static iris_status check_gpu(int gpu)
+{
+    if (gpu == 0 || gpu >= IRIS_GPU(0))
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_ARGUMENT, "options.gpu is %d; expected IRIS_GPU(ordinal)", gpu);
+}
+
 iris_status iris_options_resolve(const iris_options *options, iris_settings *out)
 {
     iris_options given = {0};
@@ -39,11 +46,12 @@ iris_status iris_options_resolve(const iris_options *options, iris_settings *out
                         iris_options_copy(options, "IRIS_OPTIONS_INIT", &given, sizeof given));
     const iris_status timeout_status = check_timeout(given.timeout);
     iris_error_keep(&first, timeout_status);
+    iris_error_keep(&first, check_gpu(given.gpu));
 
     /* As text, options pass the same checks as variables. */
     char heap_size[24], gpu[24], cpu_threads[24];
     snprintf(heap_size, sizeof heap_size, "%zu", given.heap_size);
-    snprintf(gpu, sizeof gpu, "%lld", given.gpu - 1LL);
+    snprintf(gpu, sizeof gpu, "%lld", (long long)given.gpu - IRIS_GPU(0));
     snprintf(cpu_threads, sizeof cpu_threads, "%d", given.cpu_threads);
     const bool has_timeout = given.timeout != 0 && timeout_status == IRIS_OK;
     const char *const texts[IRIS_SETTING_COUNT] = {
@@ -51,7 +59,7 @@ iris_status iris_options_resolve(const iris_options *options, iris_settings *out
         [IRIS_SETTING_HEAP_SIZE] = given.heap_size ? heap_size : NULL,
         [IRIS_SETTING_TIMEOUT] = has_timeout ? "0" : NULL,
         [IRIS_SETTING_LOG] = given.log,
-        [IRIS_SETTING_GPU] = given.gpu ? gpu : NULL,
+        [IRIS_SETTING_GPU] = given.gpu >= IRIS_GPU(0) ? gpu : NULL,
         [IRIS_SETTING_PEER_ATOMICS] = given.peer_atomics,
         [IRIS_SETTING_CPU_THREADS] = given.cpu_threads ? cpu_threads : NULL,
         [IRIS_SETTING_TRANSPORT] = given.transport,

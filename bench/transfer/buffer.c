@@ -81,20 +81,6 @@ size_t *transfer_shuffle(uint64_t blocks, uint64_t seed)
     return order;
 }
 
-/* The host reaches GPU memory through a transfer of the agent to itself. */
-static void copy_whole(const transfer_buffer *buffer, const transfer_buffer *shadow,
-                       iris_direction direction)
-{
-    iris_transfer *transfer;
-    transfer_must(iris_transfer_create(
-        buffer->agent, iris_agent_name(buffer->agent), direction,
-        &(iris_descriptor){(uintptr_t)shadow->base, buffer->bytes}, 1,
-        &(iris_descriptor){(uintptr_t)buffer->base, buffer->bytes}, 1, &transfer));
-    transfer_must(iris_transfer_post(transfer, NULL, 0));
-    transfer_must(iris_transfer_wait(transfer, IRIS_NO_TIMEOUT));
-    transfer_must(iris_transfer_destroy(transfer));
-}
-
 static transfer_buffer shadow_of(const transfer_buffer *buffer)
 {
     return transfer_is_on_host(buffer->memory)
@@ -123,7 +109,7 @@ void transfer_buffer_fill(const transfer_buffer *buffer, transfer_shape shape, c
     }
     if (shadow.base == buffer->base)
         return;
-    copy_whole(buffer, &shadow, IRIS_WRITE);
+    transfer_must(iris_agent_copy(buffer->agent, buffer->base, shadow.base, buffer->bytes));
     transfer_buffer_destroy(&shadow);
 }
 
@@ -132,7 +118,7 @@ void transfer_buffer_check(const transfer_buffer *buffer, transfer_shape shape, 
 {
     transfer_buffer shadow = shadow_of(buffer);
     if (shadow.base != buffer->base)
-        copy_whole(buffer, &shadow, IRIS_READ);
+        transfer_must(iris_agent_copy(buffer->agent, shadow.base, buffer->base, buffer->bytes));
     for (uint64_t pair = 0; pair < shape.blocks; pair++) {
         const char *block = shadow.base + order[pair] * shape.block_bytes;
         for (uint64_t at = 0; at < shape.block_bytes; at += 8) {

@@ -26,6 +26,7 @@ typedef struct iris_own_memory {
     uint64_t last_serial, last_backing;
     uint32_t *vacant_slots;
     uint32_t vacant_count, slot_count, slot_room;
+    bool had_protected_region;
     void *backings, *blocks;       /* for tsearch() */
     struct iris_retiree *retirees; /* deregistrations that timed out */
 } iris_own_memory;
@@ -136,8 +137,8 @@ void iris_attend(iris_agent *agent, double time);
 /* registration.c, allocation.c */
 
 iris_status iris_memory_start(iris_agent *agent);
-iris_status iris_register(iris_agent *agent, const void *address, size_t bytes,
-                          const char *name) IRIS_ADDRESS_IS_NOT_READ_;
+iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name,
+                          bool is_protected) IRIS_ADDRESS_IS_NOT_READ_;
 
 /* Deregisters every region that starts in a range, however often it was registered. */
 iris_status iris_deregister_within(iris_agent *agent, uint64_t start, uint64_t last);

@@ -53,8 +53,10 @@ static iris_status keep_notification(iris_transfer *transfer, const void *data, 
     return IRIS_OK;
 }
 
-static int gpu_of_stream(const iris_transfer *transfer)
+int iris_transfer_gpu(const iris_transfer *transfer)
 {
+    if (!transfer || strcmp(iris_agent_backend(transfer->peer->agent), "cpu") == 0)
+        return -1;
     iris_agent *agent = transfer->peer->agent;
     int gpu = -1;
     pthread_rwlock_rdlock(&agent->tables);
@@ -73,7 +75,7 @@ static iris_status mark_stream(const iris_transfer *transfer, iris_stream stream
     iris_driver *driver = gpus->loaded;
     bool capturing = false;
     if (iris_has_gpus(gpus))
-        IRIS_TRY(iris_gpus_open(gpus, gpu_of_stream(transfer), &driver));
+        IRIS_TRY(iris_gpus_open(gpus, iris_transfer_gpu(transfer), &driver));
     if (stream)
         IRIS_TRY(driver->backend->is_capturing(driver, stream, &capturing));
     if (capturing)

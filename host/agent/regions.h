@@ -31,6 +31,7 @@ typedef struct iris_region {
 
     /* The owner's alone. */
     uint64_t registrations;
+    bool is_protected; /* registered as read-only, whatever its pages allow */
     struct iris_backing *held;
 } iris_region;
 

@@ -211,12 +211,38 @@ static iris_status retire_replaced(iris_agent *agent, const iris_region *model, 
     return IRIS_OK;
 }
 
+static bool undoes_protection(iris_interval *span, void *model)
+{
+    const iris_region *a = (const iris_region *)span, *b = model;
+    return span->start != span->end &&
+           ((a->is_protected && !b->read_only) || (b->is_protected && !a->read_only));
+}
+
+/* A block counts as being in any region that holds it, so a writable one would let writes in. */
+static iris_status check_protection(iris_own_memory *memory, const iris_region *model)
+{
+    memory->had_protected_region |= model->is_protected;
+    if (!memory->had_protected_region)
+        return IRIS_OK;
+    const iris_region *other = (const iris_region *)iris_intervals_find(
+        memory->regions.spans, model->span.end - 1, model->span.start + 1, undoes_protection,
+        (void *)model);
+    if (!other)
+        return IRIS_OK;
+    return iris_fail(
+        IRIS_ERR_ARGUMENT, "the range overlaps the %s region of %s at %p; deregister that first",
+        other->read_only ? "read-only" : "writable", IRIS_SIZE(other->span.end - other->span.start),
+        (void *)(uintptr_t)other->span.start);
+}
+
 static iris_status add_region(iris_agent *agent, const iris_region *model, iris_backing **backing,
                               iris_retiree **replaced)
 {
     const iris_interval *span = &model->span;
-    if (span->start != span->end)
+    if (span->start != span->end) {
         IRIS_TRY(retire_replaced(agent, model, replaced));
+        IRIS_TRY(check_protection(&agent->memory, model));
+    }
     iris_region *twin =
         iris_regions_by_key(&agent->memory.regions, model->name, span->start, span->end);
     if (!twin)
@@ -256,16 +282,19 @@ static iris_status check_range(const iris_agent *agent, uintptr_t address, size_
     return IRIS_OK;
 }
 
-iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name)
+iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name,
+                          bool is_protected)
 {
     IRIS_TRY(check_range(agent, (uintptr_t)address, bytes, name));
     iris_region model = {.span = {(uintptr_t)address, (uintptr_t)address + bytes},
                          .gpu = -1,
                          .kind = IRIS_MEMORY_HOST,
-                         .name = name};
+                         .name = name,
+                         .is_protected = is_protected};
     iris_backing *backing = NULL;
     iris_retiree *replaced = NULL;
     iris_status status = bytes ? classify(agent, address, bytes, &model, &backing) : IRIS_OK;
+    model.read_only |= is_protected;
     if (status == IRIS_OK) {
         pthread_rwlock_wrlock(&agent->tables);
         status = add_region(agent, &model, &backing, &replaced);
@@ -285,13 +314,18 @@ iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, 
 iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
                                 const char *name)
 {
-    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name));
+    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name, false));
 }
 
-static iris_status drop_registration(iris_own_memory *memory, const void *address, size_t bytes,
+iris_status iris_agent_register_read_only(iris_agent *agent, const void *address, size_t bytes,
+                                          const char *name)
+{
+    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name, true));
+}
+
+static iris_status drop_registration(iris_own_memory *memory, uint64_t start, size_t bytes,
                                      const char *name, iris_retiree **list)
 {
-    const uint64_t start = (uintptr_t)address;
     iris_region *region = iris_regions_by_key(&memory->regions, name, start, start + bytes);
     resume_retirees(memory, start, start, list);
     if (region && region->span.start == start && region->span.end == start + bytes) {
@@ -304,15 +338,14 @@ static iris_status drop_registration(iris_own_memory *memory, const void *addres
         return IRIS_OK;
     return iris_fail(IRIS_ERR_NOT_FOUND,
                      "%s at %p are not registered %s%s%s; pass what iris_agent_register was given",
-                     IRIS_SIZE(bytes), address, name ? "as '" : "without a name", name ? name : "",
-                     name ? "'" : "");
+                     IRIS_SIZE(bytes), (void *)(uintptr_t)start, name ? "as '" : "without a name",
+                     name ? name : "", name ? "'" : "");
 }
 
-static iris_status deregister(iris_agent *agent, const void *address, size_t bytes,
-                              const char *name)
+static iris_status deregister(iris_agent *agent, uintptr_t address, size_t bytes, const char *name)
 {
     iris_retiree *list = NULL;
-    IRIS_TRY(check_range(agent, (uintptr_t)address, bytes, name));
+    IRIS_TRY(check_range(agent, address, bytes, name));
     pthread_rwlock_wrlock(&agent->tables);
     const iris_status status = drop_registration(&agent->memory, address, bytes, name, &list);
     pthread_rwlock_unlock(&agent->tables);
@@ -323,7 +356,7 @@ static iris_status deregister(iris_agent *agent, const void *address, size_t byt
 iris_status iris_agent_deregister(iris_agent *agent, const void *address, size_t bytes,
                                   const char *name)
 {
-    return iris_agent_report(agent, __func__, deregister(agent, address, bytes, name));
+    return iris_agent_report(agent, __func__, deregister(agent, (uintptr_t)address, bytes, name));
 }
 
 static bool starts_from(iris_interval *span, void *start)

@@ -209,7 +209,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
                                      &options.listen_address, &options.listen_port,
                                      &options.network, &options.key))
         return NULL;
-    options.gpu = options.gpu < 0 ? 0 : IRIS_GPU(options.gpu);
+    options.gpu = iris_py_gpu_option(options.gpu);
     if (isinf(options.timeout) && options.timeout > 0)
         options.timeout = IRIS_NO_TIMEOUT;
     iris_py_agent *self = (iris_py_agent *)type->tp_alloc(type, 0);

@@ -7,6 +7,7 @@ typedef struct registration {
     void *address;
     size_t bytes;
     const char *name;
+    int read_only;
 } registration;
 
 /* Returns its key among the keepers. */
@@ -14,7 +15,7 @@ static PyObject *read_registration(PyObject *args, registration *out, PyObject *
 {
     PyObject *address, *size;
     uint64_t start;
-    if (!PyArg_ParseTuple(args, "OOz|O", &address, &size, &out->name, keeper) ||
+    if (!PyArg_ParseTuple(args, "OOz|Op", &address, &size, &out->name, keeper, &out->read_only) ||
         iris_py_read_integer(address, "the address", &start) < 0 ||
         iris_py_read_integer(size, "the size", &out->bytes) < 0)
         return NULL;
@@ -44,14 +45,16 @@ static int count_registration(iris_py_agent *self, PyObject *key, long change, P
 
 static PyObject *change_registration(iris_py_agent *self, PyObject *args, bool adds)
 {
-    registration given;
+    registration given = {0};
     PyObject *keeper = Py_None, *key = read_registration(args, &given, &keeper);
     if (!key || iris_py_agent_check(self) < 0) {
         Py_XDECREF(key);
         return NULL;
     }
     PyThreadState *thread = iris_py_agent_enter(self);
-    const iris_status status = (adds ? iris_agent_register : iris_agent_deregister)(
+    const iris_status status = (!adds             ? iris_agent_deregister
+                                : given.read_only ? iris_agent_register_read_only
+                                                  : iris_agent_register)(
         self->handle, given.address, given.bytes, given.name);
     iris_py_agent_leave(self, thread);
     PyObject *result = iris_py_none_or_raise(status);

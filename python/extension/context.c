@@ -79,7 +79,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
                                      &options.backend, &gpu))
         return NULL;
     options.heap_size = (size_t)heap_size;
-    options.gpu = gpu < 0 || gpu == INT_MAX ? 0 : IRIS_GPU(gpu);
+    options.gpu = iris_py_gpu_option(gpu);
     iris_py_context *self = (iris_py_context *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;

@@ -16,6 +16,12 @@
 /* The first entry of a static PyTypeObject. */
 #define IRIS_PY_TYPE_HEAD .ob_base = {PyObject_HEAD_INIT(NULL) 0}
 
+/* For the gpu option; below zero is "not set". Too large an ordinal stays too large. */
+static inline int iris_py_gpu_option(int ordinal)
+{
+    return ordinal < 0 ? 0 : IRIS_GPU(Py_MIN(ordinal, INT_MAX - IRIS_GPU(0)));
+}
+
 /* Each topic adds its types and functions to the module: see the list in module.c. */
 int iris_py_add_errors(PyObject *module);
 int iris_py_add_constants(PyObject *module);

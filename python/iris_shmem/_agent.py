@@ -165,24 +165,25 @@ class Agent:
         with contextlib.suppress(TimeoutError):
             interruptibly(self._handle.close, timeout=_SECONDS_TO_CLOSE_ON_CTRL_C)
 
-    def register(self, array: object, name: str | None = None) -> Registration:
-        """Makes a tensor, an array or a buffer a region, and keeps it alive until deregistered."""
-        address, nbytes, read_only, keeper = _core.hold(array)
-        self._handle.register(address, nbytes, name, keeper)
-        if self.backend == "cpu" and not read_only:
-            return Registration(name, address, nbytes, "host", None, False, self._handle)
-        registration = self._describe(address, nbytes, name)
-        if read_only and nbytes and not registration.read_only:
-            registration.deregister()
-            raise ArgumentError(
-                "the memory is read-only, but nothing would keep a peer from writing it; register "
-                "a writable copy, or a read-only mapping"
-            )
-        return registration
+    def register(
+        self, array: object, name: str | None = None, *, read_only: bool = False
+    ) -> Registration:
+        """Makes a tensor, an array or a buffer a region, and keeps it alive until deregistered.
 
-    def register_address(self, address: int, nbytes: int, name: str | None = None) -> Registration:
+        With `read_only`, or if the object is, transfers may only read it.
+        """
+        address, nbytes, is_immutable, keeper = _core.hold(array)
+        read_only = read_only or is_immutable
+        self._handle.register(address, nbytes, name, keeper, read_only)
+        if self.backend == "cpu":
+            return Registration(name, address, nbytes, "host", None, read_only, self._handle)
+        return self._describe(address, nbytes, name)
+
+    def register_address(
+        self, address: int, nbytes: int, name: str | None = None, *, read_only: bool = False
+    ) -> Registration:
         """The same for memory that the caller keeps allocated."""
-        self._handle.register(address, nbytes, name, None)
+        self._handle.register(address, nbytes, name, None, read_only)
         return self._describe(address, nbytes, name)
 
     def _describe(self, address: int, nbytes: int, name: str | None) -> Registration:

@@ -27,6 +27,7 @@ void bad_options_of_an_agent_are_refused(void)
         {size, .backend = "tpu"},
         {size, .log = "loud"},
         {size, .gpu = -5},
+        {size, .gpu = 1},
         {size, .listen_port = -1, .listen_address = "127.0.0.1"},
         {size, .listen_port = 65536, .listen_address = "127.0.0.1"},
     };
@@ -59,6 +60,7 @@ void null_handles_are_refused_or_ignored(void)
     iris_release_result(NULL);
     CHECK(!iris_agent_name(NULL) && !iris_agent_backend(NULL) && iris_list_size(NULL) == 0);
     CHECK(iris_agent_port(NULL) == -1 && iris_agent_event_fd(NULL) == -1);
+    CHECK(iris_transfer_gpu(NULL) == -1);
     REFUSED(iris_agent_register(NULL, &fd, 1, NULL));
     REFUSED(iris_agent_deregister(NULL, &fd, 1, NULL));
     REFUSED(iris_agent_alloc(NULL, IRIS_MEMORY_HOST, -1, 1, NULL, &data));

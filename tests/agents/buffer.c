@@ -215,17 +215,7 @@ static void copy_for(const buffer *memory, void *to, const void *from)
     quiet.log = "off";
     if (!inspector)
         OK(create_agent("inspector", &quiet, &inspector));
-    const iris_descriptor source = {(uintptr_t)from, memory->bytes},
-                          destination = {(uintptr_t)to, memory->bytes};
-    iris_transfer *copy;
-    OK(iris_agent_register(inspector, from, memory->bytes, NULL));
-    OK(iris_agent_register(inspector, to, memory->bytes, NULL));
-    OK(iris_transfer_create(inspector, "inspector", IRIS_WRITE, &source, 1, &destination, 1,
-                            &copy));
-    OK(outcome_of(copy, NULL));
-    OK(iris_transfer_destroy(copy));
-    OK(iris_agent_deregister(inspector, to, memory->bytes, NULL));
-    OK(iris_agent_deregister(inspector, from, memory->bytes, NULL));
+    OK(iris_agent_copy(inspector, to, from, memory->bytes));
 }
 
 static void store(party *self, void *data)

@@ -203,6 +203,7 @@ static void follow_stream(const pair *p)
     OK(outcome_of(transfer, NULL));
     expect_moved(whole_span(IRIS_WRITE, source, p->far));
 
+    CHECK((iris_transfer_gpu(transfer) >= 0) == has_gpu());
     OK(iris_wait_signal(ctx, gate, IRIS_CMP_GE, 1, slow));
     OK(iris_write(ctx, source->at, newer->at, source->bytes, 0, slow));
     OK(iris_transfer_post_after(transfer, "filled", 6, slow));

@@ -135,6 +135,9 @@ void memory_on_any_gpu_may_be_registered(void)
         CHECK(far[gpu] && (near[gpu] = try_buffer(initiator, AGENT_DEVICE, gpu, 5000, NULL)));
         OK(iris_agent_find_region(initiator->agent, "target", far[gpu]->name, &info));
         CHECK(info.gpu == gpu);
+        iris_transfer *transfer = new_transfer(whole_span(IRIS_READ, near[gpu], far[0]));
+        CHECK(iris_transfer_gpu(transfer) == gpu);
+        OK(iris_transfer_destroy(transfer));
     }
     for (int i = 0; i < 4; i++)
         exchange(near[i / 2], far[i % 2]);

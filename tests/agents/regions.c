@@ -210,6 +210,57 @@ void read_only_memory_is_only_a_source(void)
     iris_list_destroy(remote);
 }
 
+static void protect(party *self, void *data)
+{
+    const buffer *memory = data;
+    FAILS(iris_agent_register_read_only(self->agent, memory->at + 1, 1, NULL), IRIS_ERR_ARGUMENT,
+          "writable region");
+    OK(iris_agent_deregister(self->agent, memory->at, memory->bytes, memory->name));
+    OK(iris_agent_register_read_only(self->agent, memory->at, memory->bytes - 1, memory->name));
+    FAILS(iris_agent_register(self->agent, memory->at + memory->bytes - 2, 2, NULL),
+          IRIS_ERR_ARGUMENT, "read-only region");
+    OK(iris_agent_register(self->agent, memory->at + memory->bytes - 1, 1, NULL));
+}
+
+static void write_to_protected(const pair *p)
+{
+    const size_t bytes = p->far->bytes - 1;
+    const span writing = {IRIS_WRITE, p->near, 0, p->far, 0, bytes};
+    iris_transfer *earlier = new_transfer(writing);
+    tell(p->target, protect, p->far, sizeof *p->far);
+    CHECK(outcome_of(earlier, NULL) == IRIS_ERR_NOT_FOUND);
+    OK(iris_transfer_destroy(earlier));
+    introduce(p->initiator, p->target);
+    FAILS(try_move(writing), IRIS_ERR_ARGUMENT, "read-only");
+    OK(try_move((span){IRIS_WRITE, p->near, 0, p->far, bytes, 1}));
+    OK(try_move((span){IRIS_READ, p->near, 0, p->far, 0, bytes}));
+    verify(p->near);
+    verify(p->far);
+    OK(deregister_part(p->far, 0, bytes, p->far->name));
+    OK(deregister_part(p->far, bytes, 1, NULL));
+    offer(p->far);
+}
+
+void a_region_registered_as_read_only_refuses_writes(void)
+{
+    on_every_path(write_to_protected, 5000);
+}
+
+/* Copies to and from GPUs fill and check every scenario's buffers. */
+void a_plain_copy_checks_its_ends(void)
+{
+    iris_agent *agent = start(HERE, "owner")->agent;
+    char text[2 * sizeof constant] = "";
+    OK(iris_agent_copy(agent, NULL, NULL, 0));
+    OK(iris_agent_copy(agent, text, constant, sizeof constant));
+    OK(iris_agent_copy(agent, text + sizeof constant, text, sizeof constant));
+    CHECK(strcmp(text + sizeof constant, constant) == 0);
+    FAILS(iris_agent_copy(agent, text + 7, text, 8), IRIS_ERR_ARGUMENT, "overlap");
+    FAILS(iris_agent_copy(agent, (void *)constant, text, 8), IRIS_ERR_ARGUMENT, "read-only");
+    FAILS(iris_agent_copy(agent, text, (void *)4096, 8), IRIS_ERR_ARGUMENT, "not all mapped");
+    FAILS(iris_agent_copy(NULL, text, constant, 8), IRIS_ERR_ARGUMENT, "agent");
+}
+
 /* With room on both sides, so that new mappings go there and not into a hole in this one. */
 static char *map_apart(size_t bytes)
 {

@@ -187,10 +187,17 @@ def test_deregistered_memory_is_not_touched(link):
     assert link.theirs.all()
 
 
-def test_read_only_memory_is_taken_only_if_it_is_protected(agent):
-    with pytest.raises(ArgumentError, match="read-only"):
-        agent.register(b"constant")
-    assert agent.regions() == []
+def test_read_only_memory_is_only_a_source(agent):
+    itself = agent.peer(agent.name)
+    copy = np.zeros(8, np.uint8)
+    agent.register(copy)
+    for array, asked in (b"constant", False), (bytearray(b"by order"), True):
+        region = agent.register(array, read_only=asked)
+        assert region.read_only
+        itself.read(copy, region).wait(10)
+        assert bytes(copy) == array
+        with pytest.raises(ArgumentError, match="read-only"):
+            itself.write(copy, region)
     assert agent.register(mmap.mmap(-1, 4096, prot=mmap.PROT_READ)).read_only
 
 

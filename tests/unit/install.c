@@ -1,6 +1,10 @@
 /* What a user gets: the installed files, the headers and the examples. */
 #include "shell.h"
 
+#include <iris/iris.h>
+
+#include <stdio.h>
+
 #define STRICT "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror"
 #define HEADERS "-I$SOURCE/device -I$SOURCE/host"
 #define GREETING "rank 1 received 100"
@@ -29,21 +33,30 @@ Test(install, programs_build_against_it_through_pkg_config_and_cmake)
                "cmake -B out -DCMAKE_PREFIX_PATH=$PWD/moved && cmake --build out && out/hello");
 }
 
-Test(install, the_library_links_no_gpu_runtime_or_mpi_and_exports_only_its_api)
+Test(install, the_library_links_no_gpu_runtime_or_mpi_and_exports_what_its_headers_declare)
 {
     EXPECT_RUN(1, "",
                "readelf -d $BUILD/host/libiris.so $BUILD/examples/hello | grep -E "
                "'NEEDED.*(cuda|hip|mpi)'");
-    EXPECT_RUN(
-        0, "iris_alloc",
-        "for name in $(nm -D --defined-only --format=just-symbols $BUILD/host/libiris.so); do "
-        "grep -rqw $name $SOURCE/host/iris || exit; echo $name; done");
+    EXPECT_RUN(0, "iris_alloc",
+               "cat $SOURCE/host/iris/*/*.h | tr -d '\\n' | grep -oP 'IRIS_API [\\w "
+               "*]+?\\Kiris_\\w+(?=\\()' | sort >declared && "
+               "nm -D --defined-only --format=just-symbols $BUILD/host/libiris.so | sort | "
+               "diff - declared && cat declared");
+}
+
+Test(install, the_headers_have_the_version_of_the_library)
+{
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d.%d", IRIS_VERSION_MAJOR, IRIS_VERSION_MINOR,
+             IRIS_VERSION_PATCH);
+    cr_assert_str_eq(version, iris_version());
 }
 
 Test(install, each_header_compiles_alone_as_c_and_cpp)
 {
     EXPECT_RUN(0, "",
-               "for header in $SOURCE/{host/iris/{iris.h,host/*.h},device/iris/*.h}; do echo "
+               "for header in $SOURCE/{host/iris/{iris.h,agent.h,*/*.h},device/iris/*.h}; do echo "
                "\"#include \\\"$header\\\"\" >use.c; "
                "cc -std=c11 " STRICT " " HEADERS
                " -fsyntax-only use.c && c++ -std=c++11 -x c++ " STRICT " " HEADERS

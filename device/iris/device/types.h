@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Later releases may add errors. */
 typedef enum iris_status {
     IRIS_OK = 0,
     IRIS_ERR_ARGUMENT = 1,    /* a bad argument, option or environment variable */
@@ -15,7 +16,7 @@ typedef enum iris_status {
     IRIS_ERR_UNSUPPORTED = 6, /* this build or this machine cannot do it */
     IRIS_ERR_SYSTEM = 7,      /* the operating system or a callback failed */
     IRIS_ERR_DRIVER = 8,      /* the GPU driver failed */
-    /* Only transfer agents give these. */
+    /* Only transfer agents give these three. */
     IRIS_ERR_NOT_FOUND = 9, /* no such peer or region, or the memory is not registered */
     IRIS_ERR_CANCELLED = 10,
     IRIS_ERR_BUSY = 11, /* the transfer is running */
@@ -135,6 +136,17 @@ typedef struct iris_kernel {
     const void *hip_image_;
 } iris_kernel;
 
+/* Programs compile these structs in, and those of shared_state.h. New fields take the reserved
+ * room; any other change needs the next layout here, and the next soname. */
 #define IRIS_KERNEL_LAYOUT_ 1
+
+#ifdef __cplusplus
+#define IRIS_STATIC_ASSERT_ static_assert
+#else
+#define IRIS_STATIC_ASSERT_ _Static_assert
+#endif
+IRIS_STATIC_ASSERT_(sizeof(iris_device) == 704 && sizeof(iris_kernel) == 40 &&
+                        sizeof(iris_status) == 4,
+                    "Iris needs a 64-bit target, and enums of the size of int");
 
 #endif

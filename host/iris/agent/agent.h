@@ -17,9 +17,9 @@ typedef struct iris_agent_options {
     const char *backend;
     const char *log;
     int gpu; /* for iris_agent_alloc(); memory on any GPU may be registered */
-    /* The listener, for iris_agent_fetch_metadata() and its kin. NULL: none. Port 0: any. */
-    int listen_port;
-    const char *listen_address; /* such as "127.0.0.1", "::1" or "localhost" */
+    /* The listener, for iris_agent_fetch_metadata() and its kin. */
+    int listen_port;            /* 0: any */
+    const char *listen_address; /* such as "127.0.0.1", "::1" or "localhost"; NULL: no listener */
     /* The interface, address or host name through which other hosts are reached. If it is NULL,
      * IRIS_AGENT_NETWORK serves, and then a listen_address beyond loopback; else the network is
      * off. */

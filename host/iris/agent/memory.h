@@ -18,15 +18,21 @@
 IRIS_API iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
                                          const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
-/* Undoes one iris_agent_register() with the same arguments. After the last, no transfer of any
- * agent touches the memory, unless another region covers it; those that still need it fail.
+/* The same for a region that transfers may only read, such as a model's weights. It must not
+ * overlap a writable one, so first deregister the region that iris_agent_alloc() made. */
+IRIS_API iris_status iris_agent_register_read_only(iris_agent *agent, const void *address,
+                                                   size_t bytes,
+                                                   const char *name) IRIS_ADDRESS_IS_NOT_READ_;
+
+/* Undoes one registration with the same arguments. After the last, no transfer of any agent touches
+ * the memory, unless another region covers it; those that still need it fail.
  *
  * IRIS_ERR_TIMEOUT names a stalled peer that could not be shut out: see docs/agents.md. The memory
  * must then not be reused or freed until the call is repeated with success. */
 IRIS_API iris_status iris_agent_deregister(iris_agent *agent, const void *address, size_t bytes,
                                            const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
-/* On the CPU backend, every kind is host memory. */
+/* On the CPU backend, every kind is host memory. Later releases may add kinds. */
 typedef enum iris_memory_kind {
     IRIS_MEMORY_HOST = 0x900,
     IRIS_MEMORY_DEVICE = 0x901,
@@ -38,13 +44,18 @@ typedef enum iris_memory_kind {
 
 /* Allocates zeroed memory that peers on this host map and copy directly, and registers it as
  * `name`. `place` is the GPU's ordinal or, for host memory, the NUMA node; -1 is the agent's GPU,
- * or any node. Zero bytes give NULL. */
+ * or any node. Zero bytes give NULL. The block lives no longer than the agent. */
 IRIS_API iris_status iris_agent_alloc(iris_agent *agent, iris_memory_kind kind, int place,
                                       size_t bytes, const char *name, void **out);
 
 /* Deregisters all the agent's regions in a block from iris_agent_alloc(), and frees it. After
  * IRIS_ERR_TIMEOUT, repeat the call. NULL is accepted. */
 IRIS_API iris_status iris_agent_free(iris_agent *agent, void *block);
+
+/* Copies within this process, for programs that link no GPU runtime. Each end is host or GPU
+ * memory, registered or not, and they must not overlap. The copy follows the work of the default
+ * stream on the destination's GPU, or else the source's, and is complete on return. */
+IRIS_API iris_status iris_agent_copy(iris_agent *agent, void *to, const void *from, size_t bytes);
 
 typedef struct iris_region_info {
     const char *name; /* NULL if it has none */

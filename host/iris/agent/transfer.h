@@ -62,11 +62,15 @@ IRIS_API iris_status iris_transfer_create_batch(iris_agent *agent, const char *p
 IRIS_API iris_status iris_transfer_post(iris_transfer *transfer, const void *notification,
                                         size_t bytes);
 
-/* The same, once the work that is in the stream now has completed. The stream is on the GPU of the
- * transfer's first local GPU memory, or else on the agent's; NULL is that GPU's default stream. On
- * the CPU backend it is from any context's iris_stream_create(). */
+/* The same, once the work that is in the stream now has completed. The stream is on the transfer's
+ * GPU, and NULL is that GPU's default stream. On the CPU backend it is from any context's
+ * iris_stream_create(). */
 IRIS_API iris_status iris_transfer_post_after(iris_transfer *transfer, const void *notification,
                                               size_t bytes, iris_stream stream);
+
+/* The ordinal of the GPU that has the transfer's first local GPU memory, or else of the agent's. It
+ * is -1 on the CPU backend and for NULL. */
+IRIS_API int iris_transfer_gpu(const iris_transfer *transfer);
 
 /* IRIS_OK if the last post is done, IRIS_PENDING if it is still running, or else its error. */
 IRIS_API iris_status iris_transfer_test(iris_transfer *transfer);
@@ -86,6 +90,7 @@ IRIS_API iris_status iris_transfer_cancel(iris_transfer *transfer);
 /* Cancels, then frees. The transfer is gone even if the call fails. NULL is accepted. */
 IRIS_API iris_status iris_transfer_destroy(iris_transfer *transfer);
 
+/* Later releases may add bits. */
 typedef enum iris_path {
     IRIS_PATH_MAPPED = 1, /* the CPU copied straight to or from the peer's memory */
     IRIS_PATH_GPU = 2,    /* a GPU did */

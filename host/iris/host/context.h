@@ -28,7 +28,9 @@ typedef struct iris_options {
         sizeof(iris_options), 0, 0, NULL, NULL, NULL, 0, 0, NULL \
     }
 #define IRIS_NO_TIMEOUT (-1.0)
-#define IRIS_GPU(ordinal) ((ordinal) + 1)
+
+/* A bare ordinal is refused, since 0 would pass for "not set". */
+#define IRIS_GPU(ordinal) ((ordinal) + 0x10000)
 
 /* Gathers `bytes` from every rank into `all`, in rank order, and returns 0, or else non-zero. It
  * should give up after `timeout` seconds, unless that is 0. */
@@ -51,6 +53,8 @@ typedef enum iris_run_mode {
     IRIS_RUN_THREADS = 0x801
 } iris_run_mode;
 
+typedef int (*iris_rank_main_fn)(iris_context *ctx, void *user);
+
 /* Starts `num_ranks` ranks on this host, calls `rank_main` on each with a context, finalises the
  * contexts and returns when all ranks have ended. It fails, naming the first culprit, unless every
  * rank returns 0. A rank that returns anything else has left, and its peers' calls fail.
@@ -58,7 +62,7 @@ typedef enum iris_run_mode {
  * Processes are forked, so call this before the program uses a GPU or starts threads. They are
  * killed if the caller dies, or five seconds after one of them has failed. */
 IRIS_API iris_status iris_run(int num_ranks, iris_run_mode mode, const iris_options *options,
-                              int (*rank_main)(iris_context *ctx, void *user), void *user);
+                              iris_rank_main_fn rank_main, void *user);
 
 /* Both are -1 for NULL. */
 IRIS_API int iris_rank(const iris_context *ctx);

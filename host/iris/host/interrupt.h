@@ -5,7 +5,7 @@
 
 #include <iris/host/context.h>
 
-/* Returns non-zero to interrupt the call, and should then have called iris_interrupt(). */
+/* To interrupt the call, it calls iris_interrupt() and returns non-zero. */
 typedef int (*iris_interrupt_check_fn)(void *user);
 
 /* From now on, a call of this thread that waits long for peers or for a GPU runs `check` in this

@@ -17,6 +17,11 @@ IRIS_API const char *iris_last_error(void);
 /* The constant's name, such as "IRIS_ERR_TIMEOUT". */
 IRIS_API const char *iris_status_name(iris_status status);
 
+/* The version of these headers. A program runs with any later library of the same soname. */
+#define IRIS_VERSION_MAJOR 0
+#define IRIS_VERSION_MINOR 1
+#define IRIS_VERSION_PATCH 0
+
 /* The version of the library in use, such as "0.1.0". */
 IRIS_API const char *iris_version(void);
 

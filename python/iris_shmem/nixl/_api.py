@@ -160,7 +160,7 @@ class nixl_agent:
         for index, (address, nbytes) in enumerate(ranges):
             storage = descs._storages.get((address, nbytes))
             try:
-                self._agent.register(address, nbytes, None, storage and storage())
+                self._agent.register(address, nbytes, None, storage and storage(), False)
             except Error as error:
                 self._deregister(ranges[:index])
                 raise nixlBind.nixlBackendError(f"descriptor {index}: {error}") from None
