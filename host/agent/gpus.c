@@ -69,8 +69,7 @@ iris_status iris_gpus_open(iris_gpus *gpus, int device, iris_driver **out)
     return IRIS_OK;
 }
 
-iris_status iris_copier_try(iris_copier *copier, int device, void *to, const void *from,
-                            size_t bytes, enum iris_host_end host_end)
+iris_status iris_copier_begin(iris_copier *copier, int device)
 {
     if (!copier->batch) {
         iris_driver *driver;
@@ -80,19 +79,24 @@ iris_status iris_copier_try(iris_copier *copier, int device, void *to, const voi
         copier->batch = copier->movers[device];
         copier->device = device;
     }
-    return device == copier->device && iris_mover_add(copier->batch, to, from, bytes, host_end)
-               ? IRIS_OK
-               : IRIS_PENDING;
+    return device == copier->device ? IRIS_OK : IRIS_PENDING;
+}
+
+static iris_status try_adding(iris_copier *copier, int device, void *to, const void *from,
+                              size_t bytes, enum iris_host_end host_end)
+{
+    IRIS_TRY(iris_copier_begin(copier, device));
+    return iris_mover_add(copier->batch, to, from, bytes, host_end) ? IRIS_OK : IRIS_PENDING;
 }
 
 iris_status iris_copier_add(iris_copier *copier, int device, void *to, const void *from,
                             size_t bytes, enum iris_host_end host_end)
 {
-    const iris_status status = iris_copier_try(copier, device, to, from, bytes, host_end);
+    const iris_status status = try_adding(copier, device, to, from, bytes, host_end);
     if (status != IRIS_PENDING)
         return status;
     IRIS_TRY(iris_copier_finish(copier, IRIS_OK));
-    return iris_copier_try(copier, device, to, from, bytes, host_end);
+    return try_adding(copier, device, to, from, bytes, host_end);
 }
 
 iris_status iris_copier_start(iris_copier *copier)

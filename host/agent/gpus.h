@@ -37,11 +37,10 @@ typedef struct iris_copier {
     uint64_t calls;
 } iris_copier;
 
-/* IRIS_PENDING if the batch is full or for another GPU, and so has to be run first. */
-iris_status iris_copier_try(iris_copier *copier, int device, void *to, const void *from,
-                            size_t bytes, enum iris_host_end host_end);
+/* Sets `batch` for a GPU. IRIS_PENDING if there is one for another, which has to be run first. */
+iris_status iris_copier_begin(iris_copier *copier, int device);
 
-/* The same, but it runs such a batch. */
+/* First runs a batch that is full or for another GPU. */
 iris_status iris_copier_add(iris_copier *copier, int device, void *to, const void *from,
                             size_t bytes, enum iris_host_end host_end);
 

@@ -3,6 +3,7 @@
 #include "lib/guarded_copy.h"
 
 /* What a piece takes of a turn's budget, beside its bytes. */
+#define PASS_COST 2
 #define CHECK_COST 16
 #define PIECE_COST 64
 
@@ -99,6 +100,18 @@ static iris_status ask_after(iris_transfer *transfer, const iris_piece *piece,
     return IRIS_OK;
 }
 
+/* The pieces that follow between the same two regions need no look of their own. */
+static void pass_like_pieces(iris_walk *walk, iris_turn *turn)
+{
+    const iris_transfer *transfer = walk->transfer;
+    const size_t end = least(transfer->piece_count, walk->at.piece + turn->budget / PASS_COST);
+    size_t next = walk->at.piece + 1;
+    while (next < end && iris_walk_is_routed(walk, &transfer->pieces[next]))
+        next++;
+    iris_turn_spend(turn, (next - walk->at.piece) * PASS_COST);
+    walk->at.piece = next - 1;
+}
+
 static iris_status route_pieces(iris_walk *walk, iris_turn *turn, iris_message **question)
 {
     iris_transfer *transfer = walk->transfer;
@@ -111,6 +124,8 @@ static iris_status route_pieces(iris_walk *walk, iris_turn *turn, iris_message *
             transfer->refused_count++;
         } else if (status != IRIS_OK) {
             return status;
+        } else {
+            pass_like_pieces(walk, turn);
         }
         iris_turn_spend(turn, CHECK_COST);
     }
@@ -194,21 +209,35 @@ static enum iris_host_end host_end_of(const iris_route *route, bool is_write)
     return route->local_on_gpu == is_write ? IRIS_TO_HOST : IRIS_FROM_HOST;
 }
 
-static iris_status fill_gpu_batch(iris_walk *walk, size_t room)
+static size_t pieces_left(const iris_walk *walk)
+{
+    return walk->transfer->piece_count - walk->at.piece;
+}
+
+static void fill_gpu_batch(iris_walk *walk, bool involves_host)
 {
     iris_copier *copier = &walk->transfer->peer->copier;
+    const bool is_sliced = !involves_host && pieces_left(walk) >= IRIS_PIECES_WORTH_SLICING;
+    iris_slice slice = {0};
+    size_t room = involves_host ? HOST_BATCH_BYTES : SIZE_MAX;
     for (iris_piece *piece; room && (piece = continue_leg(walk));) {
         const size_t bytes = least(piece->bytes - walk->at.offset, room);
         char *local = local_address(walk, piece), *mapped = mapped_address(walk, piece);
-        const iris_status status = iris_copier_try(
-            copier, walk->route.device, piece->is_write ? mapped : local,
-            piece->is_write ? local : mapped, bytes, host_end_of(&walk->route, piece->is_write));
-        if (status != IRIS_OK)
-            return status == IRIS_PENDING ? IRIS_OK : status;
+        char *to = piece->is_write ? mapped : local, *from = piece->is_write ? local : mapped;
+        if (is_sliced && bytes <= IRIS_LARGEST_SLICED_PIECE) {
+            if (slice.next == slice.end)
+                iris_mover_turn_slice(copier->batch, &slice, pieces_left(walk), &copier->calls);
+            if (!slice.next)
+                break;
+            iris_slice_add(&slice, to, from, bytes);
+        } else if (!iris_mover_add(copier->batch, to, from, bytes,
+                                   host_end_of(&walk->route, piece->is_write))) {
+            break;
+        }
         iris_walk_pass(walk, piece, bytes);
         room -= bytes;
     }
-    return IRIS_OK;
+    iris_mover_turn_slice(copier->batch, &slice, 0, &copier->calls);
 }
 
 /* A batch within GPU memory is left running, and the access with it. */
@@ -216,12 +245,13 @@ static iris_status copy_on_gpu(iris_walk *walk, iris_turn *turn)
 {
     iris_peer *peer = walk->transfer->peer;
     const bool involves_host = !walk->route.local_on_gpu || !walk->route.remote_on_gpu;
+    IRIS_TRY(iris_copier_begin(&peer->copier, walk->route.device));
     iris_access_begin(peer->channel, peer->serials, false);
     walk->remote_slot = 0; /* so that the gate is looked at again */
-    const iris_status status = fill_gpu_batch(walk, involves_host ? HOST_BATCH_BYTES : SIZE_MAX);
+    fill_gpu_batch(walk, involves_host);
     iris_turn_spend(turn, IRIS_TURN_BYTES);
-    if (involves_host || status != IRIS_OK || !peer->copier.batch) {
-        const iris_status finished = iris_copier_finish(&peer->copier, status);
+    if (involves_host) {
+        const iris_status finished = iris_copier_finish(&peer->copier, IRIS_OK);
         iris_access_end(peer->channel);
         return finished;
     }

@@ -1,6 +1,5 @@
 #include "host/agent/mover.h"
 
-#include "host/kernels/gather.h"
 #include "lib/system.h"
 
 #include <stdlib.h>
@@ -26,6 +25,7 @@
 #define MOST_CUTS ((size_t)1 << 16)
 /* With several blocks for each place on the GPU, those that finish early make room for others. */
 #define BLOCKS_PER_PLACE 4
+#define PIECES_PER_SLICE ((size_t)1 << 14)
 
 typedef struct piece {
     char *to;
@@ -35,7 +35,6 @@ typedef struct piece {
     uint32_t bounce_offset;
 } piece;
 
-/* The bounce buffer, and behind it the list of tiles. */
 typedef struct pinned_block {
     char *host, *device;
     size_t size;
@@ -43,7 +42,7 @@ typedef struct pinned_block {
 } pinned_block;
 
 typedef struct batch {
-    size_t count;
+    size_t count, sliced;
     size_t bounce_bytes;
     size_t gathered_to_host;
     bool started;
@@ -55,7 +54,8 @@ struct iris_mover {
     uint32_t filling_blocks;
     piece *pieces;
     size_t room;
-    pinned_block *pinned;
+    pinned_block *pinned; /* the bounce buffer, and behind it the list of tiles */
+    pinned_block *slices;
     batch batch;
     iris_first_error failure; /* of the batch */
 };
@@ -93,6 +93,15 @@ iris_status iris_mover_create(iris_driver *driver, iris_mover **out)
     return status;
 }
 
+static void release_blocks(iris_driver *driver, pinned_block *block)
+{
+    for (pinned_block *next; block; block = next) {
+        next = block->outgrown;
+        driver->backend->release_pinned(driver, block->host);
+        free(block);
+    }
+}
+
 void iris_mover_destroy(iris_mover *mover)
 {
     if (!mover)
@@ -102,11 +111,8 @@ void iris_mover_destroy(iris_mover *mover)
     if (mover->stream)
         driver->backend->destroy_stream(driver, mover->stream);
     iris_error_restore(&before);
-    for (pinned_block *block = mover->pinned, *next; block; block = next) {
-        next = block->outgrown;
-        driver->backend->release_pinned(driver, block->host);
-        free(block);
-    }
+    release_blocks(driver, mover->pinned);
+    release_blocks(driver, mover->slices);
     iris_driver_release(driver);
     free(mover->pieces);
     free(mover);
@@ -160,9 +166,9 @@ static bool is_gathered(const batch *whole, const piece *one)
 
 /* Freeing pinned memory waits for the whole device, so what is outgrown stays until the mover goes.
  * Sizes are powers of two, which makes all of that smaller than the block in use. */
-static iris_status make_pinned_room(iris_mover *mover, size_t bytes)
+static iris_status make_pinned_room(iris_driver *driver, pinned_block **in_use, size_t bytes)
 {
-    if (mover->pinned && mover->pinned->size >= bytes)
+    if (*in_use && (*in_use)->size >= bytes)
         return IRIS_OK;
     size_t size = LEAST_PINNED_BYTES;
     while (size < bytes)
@@ -171,25 +177,19 @@ static iris_status make_pinned_room(iris_mover *mover, size_t bytes)
     if (!block)
         return iris_fail_no_memory();
     void *host, *device;
-    const iris_status status =
-        mover->driver->backend->allocate_pinned(mover->driver, size, &host, &device);
+    const iris_status status = driver->backend->allocate_pinned(driver, size, &host, &device);
     if (status != IRIS_OK) {
         free(block);
         return status;
     }
-    *block = (pinned_block){host, device, size, mover->pinned};
-    mover->pinned = block;
+    *block = (pinned_block){host, device, size, *in_use};
+    *in_use = block;
     return IRIS_OK;
 }
 
 static size_t list_offset(const batch *whole)
 {
     return iris_round_up(whole->bounce_bytes, 256);
-}
-
-static int64_t distance(const char *origin, const char *pointer)
-{
-    return (int64_t)((uintptr_t)pointer - (uintptr_t)origin);
 }
 
 /* Fills the bounce buffer too. Returns the number of tiles. */
@@ -213,12 +213,23 @@ static uint32_t write_tiles(iris_mover *mover, size_t tile_bytes)
         }
         for (size_t done = 0; done < each->bytes; done += tile_bytes) {
             const size_t left = each->bytes - done;
-            tiles[count++] =
-                (iris_gather_tile){distance(origin, to + done), distance(origin, from + done),
-                                   left < tile_bytes ? left : tile_bytes};
+            tiles[count++] = iris_gather_tile_of(origin, to + done, from + done,
+                                                 left < tile_bytes ? left : tile_bytes);
         }
     }
     return count;
+}
+
+static iris_status launch_tiles(iris_mover *mover, const char *list, uint32_t count)
+{
+    const uint32_t even = count / (BLOCKS_PER_PLACE * mover->filling_blocks) + 1;
+    const uint32_t each =
+        even < IRIS_GATHER_MOST_TILES_PER_BLOCK ? even : IRIS_GATHER_MOST_TILES_PER_BLOCK;
+    const iris_gather_args args = {(iris_gather_tile *)(void *)list, count, each};
+    const iris_launch_shape shape = {(count + each - 1) / each, IRIS_GATHER_THREADS,
+                                     each * (uint32_t)sizeof(iris_gather_tile)};
+    return mover->driver->backend->launch(mover->driver, &iris_gather_kernel, shape, &args,
+                                          mover->stream);
 }
 
 /* For `pieces` pieces of `bytes` bytes in all. */
@@ -229,18 +240,37 @@ static iris_status launch_gather(iris_mover *mover, size_t pieces, size_t bytes)
         tile_shift++;
     const size_t most_tiles = pieces + (bytes >> tile_shift);
     const size_t list = list_offset(&mover->batch);
-    IRIS_TRY(make_pinned_room(mover, list + most_tiles * sizeof(iris_gather_tile)));
+    IRIS_TRY(make_pinned_room(mover->driver, &mover->pinned,
+                              list + most_tiles * sizeof(iris_gather_tile)));
+    return launch_tiles(mover, mover->pinned->device + list,
+                        write_tiles(mover, (size_t)1 << tile_shift));
+}
 
-    const uint32_t count = write_tiles(mover, (size_t)1 << tile_shift);
-    const uint32_t even = count / (BLOCKS_PER_PLACE * mover->filling_blocks) + 1;
-    const uint32_t each =
-        even < IRIS_GATHER_MOST_TILES_PER_BLOCK ? even : IRIS_GATHER_MOST_TILES_PER_BLOCK;
-    const iris_gather_args args = {(iris_gather_tile *)(void *)(mover->pinned->device + list),
-                                   count, each};
-    const iris_launch_shape shape = {(count + each - 1) / each, IRIS_GATHER_THREADS,
-                                     each * (uint32_t)sizeof(iris_gather_tile)};
-    return mover->driver->backend->launch(mover->driver, &iris_gather_kernel, shape, &args,
-                                          mover->stream);
+static iris_status turn_slice(iris_mover *mover, iris_slice *slice, size_t pieces, uint64_t *calls)
+{
+    const iris_slice full = *slice;
+    *slice = (iris_slice){0};
+    if (full.next != full.first) {
+        mover->batch.started = true;
+        mover->batch.sliced += (size_t)(full.next - full.first);
+        IRIS_TRY(launch_tiles(mover, full.origin, (uint32_t)(full.next - full.first)));
+        ++*calls;
+    }
+    const size_t used = mover->batch.sliced;
+    const size_t coming = pieces < MOST_PIECES - used ? pieces : MOST_PIECES - used;
+    if (coming == 0)
+        return IRIS_OK;
+    IRIS_TRY(make_pinned_room(mover->driver, &mover->slices, (used + coming) * sizeof *full.first));
+    iris_gather_tile *first = (iris_gather_tile *)(void *)mover->slices->host + used;
+    *slice =
+        (iris_slice){first, first, first + (coming < PIECES_PER_SLICE ? coming : PIECES_PER_SLICE),
+                     mover->slices->device + used * sizeof *first};
+    return IRIS_OK;
+}
+
+void iris_mover_turn_slice(iris_mover *mover, iris_slice *slice, size_t pieces, uint64_t *calls)
+{
+    iris_error_keep(&mover->failure, turn_slice(mover, slice, pieces, calls));
 }
 
 static iris_status enqueue_batch(iris_mover *mover, uint64_t *calls)
@@ -270,9 +300,10 @@ static iris_status enqueue_batch(iris_mover *mover, uint64_t *calls)
 
 iris_status iris_mover_start(iris_mover *mover, uint64_t *calls)
 {
-    mover->batch.started = mover->batch.count > 0;
-    iris_error_keep(&mover->failure, enqueue_batch(mover, calls));
-    return mover->failure.status;
+    mover->batch.started |= mover->batch.count > 0;
+    if (mover->failure.status == IRIS_OK)
+        iris_error_keep(&mover->failure, enqueue_batch(mover, calls));
+    return iris_error_restore(&mover->failure);
 }
 
 static void empty_bounce_buffer(const iris_mover *mover)

@@ -3,6 +3,7 @@
 #ifndef IRIS_HOST_AGENT_MOVER_H
 #define IRIS_HOST_AGENT_MOVER_H
 
+#include "host/kernels/gather.h"
 #include "lib/backend.h"
 
 typedef struct iris_mover iris_mover;
@@ -30,7 +31,27 @@ void iris_mover_destroy(iris_mover *mover);
 bool iris_mover_add(iris_mover *mover, void *to, const void *from, size_t bytes,
                     enum iris_host_end host_end);
 
-/* Forgets the pieces of a batch that was not started. */
+/* For thousands of pieces, listing them takes longer than copying them. So the caller writes those
+ * without a host end straight into the kernel's list, a slice at a time, and the GPU copies one
+ * slice while the next is written. Start with a slice of zeros. */
+#define IRIS_PIECES_WORTH_SLICING 1024
+#define IRIS_LARGEST_SLICED_PIECE ((size_t)64 << 10)
+
+typedef struct iris_slice {
+    iris_gather_tile *first, *next, *end;
+    const char *origin; /* `first`, as the GPU sees it */
+} iris_slice;
+
+static inline void iris_slice_add(iris_slice *slice, void *to, const void *from, size_t bytes)
+{
+    *slice->next++ = iris_gather_tile_of(slice->origin, to, from, bytes);
+}
+
+/* Starts what the slice holds, as part of the batch, and makes it an empty one for some of the
+ * `pieces` that may yet come. It gets no room if the batch is full or has failed. */
+void iris_mover_turn_slice(iris_mover *mover, iris_slice *slice, size_t pieces, uint64_t *calls);
+
+/* Forgets the pieces of a batch of which nothing was started. */
 void iris_mover_clear(iris_mover *mover);
 
 /* Starts the batch, and adds its copy calls and launches to *calls. Even after a failure, some of

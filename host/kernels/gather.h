@@ -22,6 +22,13 @@ typedef struct iris_gather_args {
 
 #ifndef __cplusplus
 extern const iris_kernel iris_gather_kernel;
+
+static inline iris_gather_tile iris_gather_tile_of(const void *list, const void *to,
+                                                   const void *from, uint64_t bytes)
+{
+    return (iris_gather_tile){(int64_t)((uintptr_t)to - (uintptr_t)list),
+                              (int64_t)((uintptr_t)from - (uintptr_t)list), bytes};
+}
 #endif
 
 #endif

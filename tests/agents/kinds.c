@@ -176,6 +176,33 @@ void many_small_pieces_take_few_gpu_calls(void)
     on_every_path(gather_small_pieces, 200000);
 }
 
+/* More pieces than a batch holds, with large ones among them, which take another way. */
+void a_long_list_is_copied_while_it_is_written(void)
+{
+    const size_t count = small_run ? 20000 : 270000, large = 70000, every = count / 4;
+    const pair p = new_pair(AGENT_DEVICE, AGENT_DEVICE, 4 * count + 4 * large);
+    iris_descriptor *local = calloc(2 * count, sizeof *local), *remote = local + count;
+    CHECK(local);
+    for (size_t i = 0; i < count; i++) {
+        const size_t beyond = 4 * count + i / every * large;
+        const span piece = i % every == 7
+                               ? (span){IRIS_WRITE, p.near, beyond, p.far, beyond, large}
+                               : (span){IRIS_WRITE, p.near, 4 * i, p.far, i * 37 % count * 4, 3};
+        local[i] = part(p.near, piece.local_offset, piece.bytes);
+        remote[i] = part(p.far, piece.remote_offset, piece.bytes);
+        expect_moved(piece);
+    }
+    iris_transfer *transfer;
+    OK(iris_transfer_create(p.initiator->agent, "target", IRIS_WRITE, local, count, remote, count,
+                            &transfer));
+    OK(outcome_of(transfer, NULL));
+    CHECK(info_of(transfer).gpu_calls > 2 && info_of(transfer).gpu_calls < count / 4000);
+    verify(p.near);
+    verify(p.far);
+    OK(iris_transfer_destroy(transfer));
+    free(local);
+}
+
 void one_transfer_mixes_kinds_of_memory(void)
 {
     static const origin sources[] = {FROM_MALLOC, AGENT_HOST, AGENT_DEVICE};

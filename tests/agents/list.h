@@ -34,6 +34,7 @@ GPU_SCENARIO(one_descriptor_spans_three_vmm_chunks, 1, GPU_ONLY)
 GPU_SCENARIO(unshareable_gpu_memory_falls_back_with_a_warning, 1, ONE_HOST | GPU_ONLY | READS_LOG)
 GPU_SCENARIO(memory_on_any_gpu_may_be_registered, 1, GPU_ONLY)
 GPU_SCENARIO(many_small_pieces_take_few_gpu_calls, 1, ONE_HOST)
+GPU_SCENARIO(a_long_list_is_copied_while_it_is_written, 1, ONE_HOST | GPU_ONLY)
 GPU_SCENARIO(one_transfer_mixes_kinds_of_memory, 1, 0)
 
 /* metadata.c */
