@@ -58,7 +58,9 @@ iris_status iris_area_in_heap(const iris_network *network, uint64_t offset, uint
     const iris_heap *heap = network->parts.heap;
     const uint64_t start = offset + heap->lead, room = heap->lead + heap->size;
     uint64_t extent, bytes;
-    if (rows == 0 || __builtin_mul_overflow(rows, row_bytes, &bytes) ||
+    /* Every row costs time, so a peer must not be able to name empty ones without end. */
+    if (rows == 0 || (rows > 1 && row_bytes == 0) ||
+        __builtin_mul_overflow(rows, row_bytes, &bytes) ||
         __builtin_mul_overflow(rows - 1, stride, &extent) ||
         __builtin_add_overflow(extent, row_bytes, &extent) || start > room || extent > room - start)
         return iris_fail(IRIS_ERR_ARGUMENT,
