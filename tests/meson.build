@@ -39,6 +39,7 @@ test_programs += executable('agent_scenarios', agent_sources, dependencies: [iri
 # scripts/fuzz builds these. This puts them among the files that scripts/lint checks.
 static_library('fuzz-targets', 'fuzz/agents.c', 'fuzz/channel.c', 'fuzz/descriptors.c',
                'fuzz/door.c', 'fuzz/fuzz.c', 'fuzz/guest.c', 'fuzz/metadata.c', 'fuzz/peer.c',
+               'fuzz/setup.c', ucx.found() ? ['fuzz/heap.c', 'fuzz/lines.c', 'fuzz/mock_ucx.c'] : [],
                dependencies: internals_dep, build_by_default: false)
 
 if not criterion.found()

@@ -1,6 +1,5 @@
-/* Agents that a target drives by hand. The build has no network, and every connection to a Unix
- * socket passes through here, so no input can lead to anything but these agents. */
-#include "fuzz.h"
+#include "agents.h"
+
 #include "host/agent/guest.h"
 #include "host/agent/peer.h"
 #include "host/agent/sockets.h"
@@ -8,14 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
-#endif
-
-#define GUARD_BYTES ((size_t)1 << 20)
 
 /* The CPU backend never launches it. */
 const iris_kernel iris_gather_kernel;
@@ -34,6 +25,24 @@ iris_status connect_to_own(const uint64_t incarnation[2], int *connection)
     if (incarnation[0] - 1 >= agent_count || incarnation[1] != 0)
         return iris_fail(IRIS_ERR_PEER, "that is none of the target's agents");
     return connect_anywhere(incarnations[incarnation[0] - 1], connection);
+}
+
+bool forges_proofs;
+
+bool really_match(const iris_secret *a, const iris_secret *b) __asm__("__real_iris_secrets_match");
+bool match(const iris_secret *a, const iris_secret *b) __asm__("__wrap_iris_secrets_match");
+iris_status really_unseal(const iris_secret *key,
+                          iris_reader *message) __asm__("__real_iris_unseal");
+iris_status unseal(const iris_secret *key, iris_reader *message) __asm__("__wrap_iris_unseal");
+
+bool match(const iris_secret *a, const iris_secret *b)
+{
+    return forges_proofs || really_match(a, b);
+}
+
+iris_status unseal(const iris_secret *key, iris_reader *message)
+{
+    return forges_proofs ? IRIS_OK : really_unseal(key, message);
 }
 
 iris_agent *make_agent(const char *name, const char *key)
@@ -104,11 +113,7 @@ void clear_agent(iris_agent *agent)
 
 char *register_guarded(iris_agent *agent, size_t bytes, const char *name)
 {
-    char *all = calloc(bytes + 2 * GUARD_BYTES, 1);
-    CHECK(all);
-    char *inside = all + GUARD_BYTES;
+    char *inside = allocate_guarded(bytes);
     OK(iris_agent_register(agent, inside, bytes, name));
-    ASAN_POISON_MEMORY_REGION(all, GUARD_BYTES);
-    ASAN_POISON_MEMORY_REGION(inside + bytes, GUARD_BYTES);
     return inside;
 }

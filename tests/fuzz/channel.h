@@ -3,7 +3,7 @@
 #ifndef TESTS_FUZZ_CHANNEL_H
 #define TESTS_FUZZ_CHANNEL_H
 
-#include "fuzz.h"
+#include "agents.h"
 
 typedef struct fake_channel {
     iris_channel base;

@@ -1,6 +1,6 @@
 /* Control frames: a caller at an agent's door, and what it then writes into the ring that it gave.
  */
-#include "fuzz.h"
+#include "agents.h"
 #include "host/agent/conversation.h"
 #include "host/agent/sockets.h"
 #include "lib/cpu/memfd.h"
@@ -122,20 +122,10 @@ static iris_segment *ring(void)
 
 static void send_metadata(iris_reader body)
 {
-    size_t bytes;
-    iris_metadata metadata;
-    void *data = make_document("IRSM", body, IRIS_FORMAT_BINARY, &bytes);
-    if (iris_metadata_read(data, bytes, &metadata) != IRIS_OK || is_quick_to_merge(&metadata))
-        say(IRIS_FRAME_SEND, data, bytes, -1);
-    iris_metadata_free(&metadata);
-    free(data);
-}
-
-static int lowest_free_fd(void)
-{
-    const int fd = dup(open_agent->bell);
-    close(fd);
-    return fd;
+    iris_writer document = {0};
+    put_metadata(&document, body);
+    say(IRIS_FRAME_SEND, document.data, document.bytes, -1);
+    free(document.data);
 }
 
 void run_input(iris_reader in)

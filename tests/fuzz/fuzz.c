@@ -3,7 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
+#endif
+
+#define GUARD_BYTES ((size_t)1 << 20)
 #define LETTERS_AND_VERSION 5
 #define QUICK_SLOTS 1024
 
@@ -89,4 +98,32 @@ bool is_quick_to_merge(const iris_metadata *metadata)
         if (metadata->regions[i]->slot >= QUICK_SLOTS)
             return false;
     return true;
+}
+
+void put_metadata(iris_writer *out, iris_reader body)
+{
+    size_t bytes;
+    iris_metadata metadata;
+    void *data = make_document("IRSM", body, IRIS_FORMAT_BINARY, &bytes);
+    if (iris_metadata_read(data, bytes, &metadata) != IRIS_OK || is_quick_to_merge(&metadata))
+        iris_put_raw(out, data, bytes);
+    iris_metadata_free(&metadata);
+    free(data);
+}
+
+int lowest_free_fd(void)
+{
+    const int fd = dup(STDOUT_FILENO);
+    close(fd);
+    return fd;
+}
+
+char *allocate_guarded(size_t bytes)
+{
+    char *all = mmap(NULL, bytes + 2 * GUARD_BYTES, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(all != MAP_FAILED);
+    ASAN_POISON_MEMORY_REGION(all, GUARD_BYTES);
+    ASAN_POISON_MEMORY_REGION(all + GUARD_BYTES + bytes, GUARD_BYTES);
+    return all + GUARD_BYTES;
 }

@@ -5,7 +5,7 @@
 #ifndef TESTS_FUZZ_FUZZ_H
 #define TESTS_FUZZ_FUZZ_H
 
-#include "host/agent/agent.h"
+#include "host/agent/metadata.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
 #define OK(call) CHECK((call) == IRIS_OK)
@@ -35,22 +35,13 @@ iris_reader body_of(const void *document, size_t bytes);
 /* A table takes time in proportion to its highest slot, which would stall the search. */
 bool is_quick_to_merge(const iris_metadata *metadata);
 
-/* agents.c */
+/* Puts the document with that body, or nothing if it would be slow to merge. */
+void put_metadata(iris_writer *out, iris_reader body);
 
-/* An agent without a thread, whose card is the same in every run, so that an input replays. */
-iris_agent *make_agent(const char *name, const char *key);
+/* It grows when a descriptor leaks. */
+int lowest_free_fd(void);
 
-/* Connects to the agent's Unix socket. */
-int call_agent(const iris_agent *agent);
-
-/* What the agent's thread would do for its guests and peers. */
-void take_turn(iris_agent *agent);
-void take_events(iris_agent *agent);
-
-/* Drops the agent's peers, guests and events. */
-void clear_agent(iris_agent *agent);
-
-/* Registered memory between two stretches that the sanitizer lets nothing touch. */
-char *register_guarded(iris_agent *agent, size_t bytes, const char *name);
+/* Zeroed memory between two stretches that the sanitizer lets nothing touch. */
+char *allocate_guarded(size_t bytes);
 
 #endif

@@ -1,5 +1,5 @@
 /* Metadata: the input as it is, and its pieces as the bodies of documents that update one table. */
-#include "fuzz.h"
+#include "agents.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,27 @@
+/* Agents that a target drives by hand. The build's network is a mock, and every connection to a
+ * Unix socket passes through here, so no input can lead to anything but these agents. */
+#ifndef TESTS_FUZZ_AGENTS_H
+#define TESTS_FUZZ_AGENTS_H
+
+#include "fuzz.h"
+#include "host/agent/agent.h"
+
+/* Plays a peer that has the key: every proof holds, and sealed messages are plain. */
+extern bool forges_proofs;
+
+/* An agent without a thread, whose card is the same in every run, so that an input replays. */
+iris_agent *make_agent(const char *name, const char *key);
+
+/* Connects to the agent's Unix socket. */
+int call_agent(const iris_agent *agent);
+
+/* What the agent's thread would do for its guests and peers. */
+void take_turn(iris_agent *agent);
+void take_events(iris_agent *agent);
+
+/* Drops the agent's peers, guests and events. */
+void clear_agent(iris_agent *agent);
+
+char *register_guarded(iris_agent *agent, size_t bytes, const char *name);
+
+#endif
