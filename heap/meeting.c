@@ -23,6 +23,12 @@ static iris_notice *notice_of(const iris_meeting *meeting, int rank)
     return &meeting->boards[rank]->notices[meeting->round % 2];
 }
 
+static atomic_uint_fast64_t *round_of(const iris_meeting *meeting, int rank)
+{
+    return meeting->size == 2 ? &meeting->boards[0]->rounds_of_pair[rank][meeting->round % 2]
+                              : &notice_of(meeting, rank)->round;
+}
+
 static const iris_statement *statement_of(const iris_meeting *meeting, int rank)
 {
     return meeting->bulletin ? &meeting->records[rank]->said : &notice_of(meeting, rank)->said;
@@ -37,8 +43,7 @@ static bool has_arrived(const iris_meeting *meeting, int rank)
 {
     if (meeting->bulletin)
         return meeting->records[rank] && statement_of(meeting, rank)->topic != IRIS_TOPIC_ABSENT;
-    return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_acquire) ==
-           meeting->round;
+    return atomic_load_explicit(round_of(meeting, rank), memory_order_acquire) == meeting->round;
 }
 
 /* A rank arrives, and a peer shuts it out, by swapping the same word. Only one of them can win, so
@@ -46,13 +51,13 @@ static bool has_arrived(const iris_meeting *meeting, int rank)
 static bool swap_round(const iris_meeting *meeting, int rank, uint64_t value)
 {
     uint_fast64_t expected = round_before(meeting);
-    return atomic_compare_exchange_strong(&notice_of(meeting, rank)->round, &expected, value) ||
+    return atomic_compare_exchange_strong(round_of(meeting, rank), &expected, value) ||
            expected == value;
 }
 
 static bool is_shut_out(const iris_meeting *meeting, int rank)
 {
-    return atomic_load_explicit(&notice_of(meeting, rank)->round, memory_order_relaxed) == SHUT;
+    return atomic_load_explicit(round_of(meeting, rank), memory_order_relaxed) == SHUT;
 }
 
 int iris_meeting_presence(const iris_meeting *meeting, int rank)
@@ -256,8 +261,11 @@ iris_status iris_meet(iris_meeting *meeting, enum iris_topic topic, iris_status 
         mine->bulk_bytes = (uint32_t)meeting->posted_bytes;
         meeting->posted_bytes = 0;
     }
-    mine->said.topic = topic;
-    mine->said.status = status;
+    /* A line that is left alone stays in the peers' caches. */
+    if (meeting->size != 2 || mine->said.topic != topic || mine->said.status != (uint32_t)status) {
+        mine->said.topic = topic;
+        mine->said.status = status;
+    }
     if (note_bytes)
         memcpy(mine->said.note, note, note_bytes);
     iris_race_release(mine);

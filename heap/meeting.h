@@ -46,6 +46,9 @@ typedef struct iris_notice {
  * most one round ahead of the slowest. */
 typedef struct iris_board {
     iris_notice notices[2];
+    /* If there are just two ranks, this stands in for their notices' `round`, on rank 0's board. A
+     * rank then fetches the other's arrival with the line that it announces its own in. */
+    _Alignas(128) atomic_uint_fast64_t rounds_of_pair[2][2];
     _Alignas(128) atomic_int presence;
     atomic_bool watched; /* `life` is held: see watchdog.h */
     pthread_mutex_t life;
