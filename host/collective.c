@@ -4,6 +4,8 @@
 #define BYTES_PER_BLOCK_ON_CPU ((uint64_t)256 << 10)
 #define BYTES_PER_BLOCK_ON_GPU ((uint64_t)16 << 10)
 #define LARGEST_CPU_SLOT ((uint64_t)128 << 10)
+/* A smaller piece is better pulled, which leaves it in the cache of the core that will use it. */
+#define LEAST_FANNED_PIECE ((uint64_t)128 << 10)
 
 typedef struct request {
     enum iris_collective_kind kind;
@@ -85,11 +87,24 @@ static inline iris_status check_buffer(iris_context *ctx, const char *what, cons
     return examine_buffer(ctx, what, buffer, bytes, element, offset);
 }
 
+static bool buffers_overlap(const request *call, const extents *sizes)
+{
+    const uintptr_t src = (uintptr_t)call->src, dst = (uintptr_t)call->dst;
+    return sizes->src_bytes && (src - dst < sizes->dst_bytes || dst - src < sizes->src_bytes);
+}
+
+static uint64_t bytes_touched(const request *call, const extents *sizes)
+{
+    if (!buffers_overlap(call, sizes))
+        return sizes->src_bytes + sizes->dst_bytes;
+    return sizes->src_bytes > sizes->dst_bytes ? sizes->src_bytes : sizes->dst_bytes;
+}
+
 static iris_status check_overlap(const iris_context *ctx, const request *call, const extents *sizes)
 {
     const uintptr_t src = (uintptr_t)call->src, dst = (uintptr_t)call->dst;
     const uint64_t own_piece = sizes->piece * (uint64_t)ctx->rank;
-    if (!sizes->src_bytes || (src - dst >= sizes->dst_bytes && dst - src >= sizes->src_bytes))
+    if (!buffers_overlap(call, sizes))
         return IRIS_OK;
     if (src + (call->kind == IRIS_KIND_REDUCE_SCATTER ? own_piece : 0) ==
         dst + (call->kind == IRIS_KIND_ALL_GATHER ? own_piece : 0))
@@ -110,6 +125,8 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
     const bool on_cpu = iris_is_cpu(ctx->driver);
     args->small = piece <= args->mailbox_bytes - sizeof(iris_envelope);
     args->piece_bytes = args->span_bytes = piece;
+    args->fans_out = on_cpu && piece >= LEAST_FANNED_PIECE &&
+                     (kind == IRIS_KIND_BROADCAST || kind == IRIS_KIND_ALL_GATHER);
     if (args->small)
         return 1;
     if (kind == IRIS_KIND_ALL_REDUCE)
@@ -153,7 +170,7 @@ static iris_status prepare(iris_context *ctx, const request *call, iris_stream s
     args->dst = call->dst;
     args->src = call->src;
     args->signature = IRIS_SIGNATURE(call->kind, call->dtype, call->op, call->root, sizes.piece);
-    args->streaming = sizes.dst_bytes >= ctx->collectives.streaming_from;
+    args->streaming = bytes_touched(call, &sizes) >= ctx->collectives.streaming_from;
     *blocks = divide_work(ctx, call->kind, sizes.piece);
     return IRIS_OK;
 }
@@ -172,6 +189,10 @@ iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream)
 static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream, bool capturing)
 {
     iris_collectives *plan = &ctx->collectives;
+    if (!stream && plan->spanning.call.small && !ctx->network && iris_is_cpu(ctx->driver)) {
+        iris_run_small_collective(&plan->spanning.call);
+        return IRIS_OK;
+    }
     const iris_launch_shape shape = {blocks, ctx->driver->backend->default_threads,
                                      sizeof(iris_collective_shared)};
     IRIS_TRY(ctx->driver->backend->launch(

@@ -75,6 +75,6 @@ iris_status iris_plan_collectives(iris_context *ctx)
     const uint64_t cache = ctx->members[ctx->rank].device.cache_size;
     plan->streaming_from = UINT64_MAX;
     if (iris_is_cpu(ctx->driver))
-        plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) / (2 * (uint64_t)ctx->size);
+        plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) / (uint64_t)ctx->size;
     return ctx->layout.islands > 1 ? iris_prepare_spanning(ctx, start + MAILBOXES_OFFSET) : IRIS_OK;
 }

@@ -64,6 +64,7 @@ typedef struct iris_collective_args {
     uint64_t slot_bytes;  /* of staging */
     uint32_t small;       /* the pieces travel in the mailboxes */
     uint32_t streaming;
+    uint32_t fans_out; /* on a CPU: if every dst is in the heap, whoever reads writes to all */
 } iris_collective_args;
 
 /* A block's shared memory. */
@@ -84,6 +85,9 @@ typedef struct iris_signal_args {
 } iris_signal_args;
 
 #ifndef __cplusplus
+/* A small call on a CPU, in the calling thread. It spares the launch, which takes as long. */
+void iris_run_small_collective(const iris_collective_args *args);
+
 extern const iris_kernel iris_collective_kernel, iris_signal_kernel;
 #endif
 

@@ -6,7 +6,8 @@
  * - direct: read straight from the peers' heaps.
  * - staged: pushed chunk by chunk through staging, if any rank's buffer is outside its heap.
  *
- * A large all-reduce takes two shots: each rank reduces a slice and writes it to all. */
+ * A large all-reduce takes two shots: each rank reduces a slice and writes it to all. On a CPU,
+ * large broadcasts and all-gathers fan out likewise, so that each byte is read once. */
 /* The arguments are large, and these kernels hoist what they need themselves. */
 #define IRIS_NO_ARGS_COPY_
 
@@ -18,6 +19,11 @@
 IRIS_FUNCTION int takes_two_shots(const call_args *args)
 {
     return kind_of(args) == IRIS_KIND_ALL_REDUCE && !args->small;
+}
+
+IRIS_FUNCTION int fans_out(const call_args *args)
+{
+    return IRIS_TARGET_CPU && args->fans_out;
 }
 
 IRIS_FUNCTION int sends(const call_args *args, int rank)
@@ -52,10 +58,15 @@ IRIS_FUNCTION int rank_after(const call_args *args, int distance)
     return rank < args->dev.num_ranks ? rank : rank - args->dev.num_ranks;
 }
 
+IRIS_FUNCTION iris_envelope *mailbox_in(const call_args *args, uint64_t call, int sender)
+{
+    const uint64_t index = call % 2 * (uint64_t)args->dev.num_ranks + (uint64_t)sender;
+    return (iris_envelope *)(void *)(args->mailboxes + index * args->mailbox_bytes);
+}
+
 IRIS_FUNCTION iris_envelope *mailbox(const call_args *args, thread_place me, int sender)
 {
-    const uint64_t index = me.shared->call % 2 * (uint64_t)args->dev.num_ranks + (uint64_t)sender;
-    return (iris_envelope *)(void *)(args->mailboxes + index * args->mailbox_bytes);
+    return mailbox_in(args, me.shared->call, sender);
 }
 
 /* Field by field: a choice between the two structs makes clang copy all arguments to scratch. */
@@ -75,12 +86,18 @@ IRIS_FUNCTION char *staging_slot(const call_args *args, thread_place me, uint64_
            (row * (uint64_t)args->dev.num_ranks + (uint64_t)sender) * args->slot_bytes;
 }
 
+/* A CPU's lone thread takes the rank's piece for itself straight from `src`. */
+IRIS_FUNCTION int keeps_own_piece(thread_place me)
+{
+    return IRIS_TARGET_CPU && me.lanes == 1;
+}
+
 IRIS_FUNCTION void post(const call_args *args, thread_place me)
 {
     const int own = args->dev.rank;
     iris_envelope *box = mailbox(args, me, own);
-    for (int distance = 0; args->small && sends(args, own) && distance < args->dev.num_ranks;
-         distance++) {
+    for (int distance = keeps_own_piece(me);
+         args->small && sends(args, own) && distance < args->dev.num_ranks; distance++) {
         const int rank = rank_after(args, distance);
         copy_together(me, on_rank(args, box + 1, rank), args->src + source_offset(args, rank),
                       args->piece_bytes);
@@ -119,6 +136,8 @@ IRIS_FUNCTION uint32_t read_envelopes(const call_args *args, thread_place me)
         }
         if (!args->small && offsets_of(args, me, rank).src == IRIS_NOT_DIRECT)
             found |= FOUND_NOT_DIRECT;
+        if (fans_out(args) && offsets_of(args, me, rank).dst == IRIS_NOT_DIRECT)
+            found |= FOUND_DST_OUTSIDE;
     }
     return share_findings(args, me, found);
 }
@@ -137,7 +156,8 @@ IRIS_FUNCTION void push_to_staging(const call_args *args, thread_place me, uint6
                                    uint64_t begin, uint64_t end)
 {
     const int own = args->dev.rank;
-    for (int distance = 0; sends(args, own) && distance < args->dev.num_ranks; distance++) {
+    for (int distance = keeps_own_piece(me); sends(args, own) && distance < args->dev.num_ranks;
+         distance++) {
         const int rank = rank_after(args, distance);
         copy_together(me, on_rank(args, staging_slot(args, me, step, own), rank),
                       args->src + source_offset(args, rank) + begin,
@@ -153,7 +173,9 @@ IRIS_FUNCTION void locate_pieces(const call_args *args, thread_place me, int sta
     const int own = args->dev.rank;
     const uint64_t within = source_offset(args, own) + begin;
     FOR_EACH_RANK_IN_PARALLEL (rank) {
-        if (args->small)
+        if (keeps_own_piece(me) && rank == own)
+            shared->from[rank] = args->src + within;
+        else if (args->small)
             shared->from[rank] = (const char *)(mailbox(args, me, rank) + 1);
         else if (staged)
             shared->from[rank] = staging_slot(args, me, step, rank);
@@ -172,6 +194,19 @@ IRIS_FUNCTION void locate_pieces(const call_args *args, thread_place me, int sta
                 on_rank(args, args->dev.heap_ + offsets_of(args, me, rank).dst + within, rank);
     }
     sync_block(me);
+}
+
+IRIS_FUNCTION void copy_to_dst(const call_args *args, thread_place me, uint64_t offset,
+                               const char *from, uint64_t bytes)
+{
+    char *to = args->dst + offset;
+#if IRIS_TARGET_CPU
+    if (args->streaming && to != from) {
+        fan_out(&to, 1, from, bytes, 1);
+        return;
+    }
+#endif
+    copy_together(me, to, from, bytes);
 }
 
 IRIS_FUNCTION void take_pieces(const call_args *args, thread_place me, int staged, uint64_t begin,
@@ -193,7 +228,7 @@ IRIS_FUNCTION void take_pieces(const call_args *args, thread_place me, int stage
         const int rank = rank_after(args, distance);
         const uint64_t place = kind == IRIS_KIND_BROADCAST ? 0 : (uint64_t)rank * args->piece_bytes;
         if (sends(args, rank))
-            copy_together(me, args->dst + place + begin, shared->from[rank], bytes);
+            copy_to_dst(args, me, place + begin, shared->from[rank], bytes);
     }
 }
 
@@ -202,8 +237,8 @@ IRIS_FUNCTION void collect_slices(const call_args *args, thread_place me, uint64
 {
     for (int distance = 1; distance < args->dev.num_ranks; distance++) {
         const int rank = rank_after(args, distance);
-        copy_together(me, args->dst + source_offset(args, rank) + begin,
-                      staging_slot(args, me, step, rank), bytes_within(args, rank, begin, end));
+        copy_to_dst(args, me, source_offset(args, rank) + begin, staging_slot(args, me, step, rank),
+                    bytes_within(args, rank, begin, end));
     }
 }
 
@@ -234,6 +269,35 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int s
     return found;
 }
 
+#if IRIS_TARGET_CPU
+/* In an all-gather each rank hands out its own piece, and in a broadcast a slice of the root's. */
+IRIS_FUNCTION void hand_out_piece(const call_args *args, thread_place me)
+{
+    const int own = args->dev.rank, ranks = args->dev.num_ranks;
+    const int is_broadcast = kind_of(args) == IRIS_KIND_BROADCAST;
+    const int sender = is_broadcast ? IRIS_SIGNATURE_ROOT(args->signature) : own;
+    const uint64_t slices = is_broadcast ? (uint64_t)ranks : 1;
+    const uint64_t units = args->span_bytes / IRIS_PIECE_ALIGNMENT,
+                   slice = is_broadcast ? (uint64_t)own : 0, first = me.block * args->span_bytes;
+    const uint64_t begin = first + units * slice / slices * IRIS_PIECE_ALIGNMENT,
+                   end = first + units * (slice + 1) / slices * IRIS_PIECE_ALIGNMENT;
+    const uint64_t place = begin + (is_broadcast ? 0 : (uint64_t)own * args->piece_bytes);
+    const char *from =
+        on_rank(args, args->dev.heap_ + offsets_of(args, me, sender).src + begin, sender);
+    int outputs = 0;
+    for (int distance = 0; distance < ranks; distance++) {
+        const int rank = rank_after(args, distance);
+        char *to = on_rank(args, args->dev.heap_ + offsets_of(args, me, rank).dst + place, rank);
+        if (to != from)
+            me.shared->to[outputs++] = to;
+    }
+    fan_out(me.shared->to, outputs, from, bytes_within(args, own, begin, end),
+            (int)args->streaming);
+}
+#else
+#define hand_out_piece(args, me) ((void)0)
+#endif
+
 IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
 {
     const thread_place me = place_of_thread();
@@ -246,11 +310,50 @@ IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
     uint32_t found = read_envelopes(args, me);
     if (found >= FOUND_TIMEOUT && me.block == 0)
         withdraw(args, me);
-    if (found <= FOUND_NOT_DIRECT)
-        found = move_pieces(args, me, found == FOUND_NOT_DIRECT, &step);
+    if (fans_out(args) && !found) {
+        hand_out_piece(args, me);
+        found = finish_step(args, me, ++step);
+    } else if (found < FOUND_MISMATCH) {
+        found = move_pieces(args, me, found & FOUND_NOT_DIRECT, &step);
+    }
     if (me.lane == 0)
         count_call(args, me, found, step);
 }
+
+#if IRIS_TARGET_CPU
+#define MOST_CLAIMED_BYTES 320
+
+/* The peers are done with the mailboxes of the next call. Taking their lines over now hides half of
+ * that call's latency behind the host's work. It is likely to be of the same size. */
+IRIS_FUNCTION void claim_next_mailboxes(const call_args *args, thread_place me)
+{
+    const iris_envelope *box = mailbox_in(args, me.shared->call + 1, args->dev.rank);
+    const uint64_t bytes = sizeof *box + (sends(args, args->dev.rank) ? args->piece_bytes : 0);
+    for (int distance = 1; distance < args->dev.num_ranks; distance++) {
+        const char *theirs = on_rank(args, box, rank_after(args, distance));
+        for (uint64_t at = 0; at < bytes && at < MOST_CLAIMED_BYTES; at += LINE_BYTES)
+            prefetch_for_writing(theirs + at);
+    }
+}
+
+void iris_run_small_collective(const iris_collective_args *args)
+{
+    iris_collective_shared shared;
+    const thread_place me = {.lanes = 1, .blocks = 1, .shared = &shared};
+    if (!begin_call(args, me))
+        return;
+    post(args, me);
+    const uint32_t found = read_envelopes(args, me);
+    claim_next_mailboxes(args, me);
+    if (found >= FOUND_TIMEOUT)
+        withdraw(args, me);
+    if (!found) {
+        locate_pieces(args, me, 0, 0, 0);
+        take_pieces(args, me, 0, 0, args->piece_bytes);
+    }
+    count_call(args, me, found, shared.step);
+}
+#endif
 
 IRIS_KERNEL(iris_signal_kernel, iris_signal_args, args)
 {

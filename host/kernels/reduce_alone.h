@@ -3,7 +3,7 @@
 #ifndef IRIS_HOST_KERNELS_REDUCE_ALONE_H
 #define IRIS_HOST_KERNELS_REDUCE_ALONE_H
 
-#define TILE_BYTES 1024
+#include "fan_out.h"
 
 /* An output may be an input, but only element for element. */
 #ifdef __clang__
@@ -12,15 +12,6 @@
 #else
 #define EACH_ELEMENT _Pragma("GCC ivdep") for (size_t e = 0; e < count; e++)
 #endif
-
-IRIS_FUNCTION void stream_tile(const reduction *work, size_t at, const iris_vec16 *tile)
-{
-    for (int output = 0; output < work->outputs; output++) {
-        char *to = work->to[output] + at;
-        for (size_t i = 0; i < TILE_BYTES / 16; i++)
-            iris_stream128_(to + 16 * i, tile[i]);
-    }
-}
 
 /* Two inputs and two outputs, the usual case, take one pass. Without streaming there is no tile. */
 #define DEFINE_LOOPS(name, attributes, T, A, widen, narrow, combine)                              \
@@ -55,8 +46,8 @@ IRIS_FUNCTION void stream_tile(const reduction *work, size_t at, const iris_vec1
                 }                                                                                 \
                 EACH_ELEMENT out[e] = also[e] = narrow(totals[e]);                                \
             }                                                                                     \
-            if (streams)                                                                          \
-                stream_tile(work, at, (const iris_vec16 *)(const void *)tile);                    \
+            for (int output = 0; streams && output < work->outputs; output++)                     \
+                stream_tile(work->to[output] + at, (const char *)tile);                           \
             for (int output = 2; !streams && output < work->outputs; output++)                    \
                 __builtin_memcpy(work->to[output] + at, out, count * sizeof(T));                  \
         }                                                                                         \
@@ -67,10 +58,10 @@ IRIS_FUNCTION void stream_tile(const reduction *work, size_t at, const iris_vec1
     DEFINE_LOOPS(name##_wide, IRIS_WIDE_, __VA_ARGS__)
 
 /* Setting the loops up takes longer than doing a few elements one by one. */
-#define RETURN_IF_ALONE(name)                                   \
-    if (work->lanes == 1 && work->bytes > 16) {                 \
-        (IRIS_HAS_WIDE_() ? name##_wide : name##_narrow)(work); \
-        return;                                                 \
+#define RETURN_IF_ALONE(name)                   \
+    if (work->lanes == 1 && work->bytes > 16) { \
+        WIDEST(name)(work);                     \
+        return;                                 \
     }
 
 #endif

@@ -137,6 +137,22 @@ void collectives_move_the_right_bytes(world *w)
     OK(iris_finalize(all.other.ctx));
 }
 
+/* On a CPU, pieces fan out from 128 KiB, and are streamed once they outgrow the cache. */
+void large_pieces_arrive_at_any_alignment(world *w)
+{
+    const buffers all = new_buffers(w);
+    int round = 0;
+    for (size_t piece = 128 * KIB - 1; piece <= 128 * KIB; piece++)
+        for (enum layout layout = IN_HEAP; layout <= SKEWED; layout++)
+            for (enum movement kind = BROADCAST; kind <= ALL_GATHER; kind++)
+                check_movement(&all, kind, layout, piece, round++);
+    if (w->size == 2 && !w->threads) {
+        check_movement(&all, ALL_GATHER, SKEWED, 6 * MIB + 1031, round++);
+        check_movement(&all, ALL_TO_ALL, ONE_RANK_OUTSIDE, 4 * MIB + 1031, round++);
+    }
+    OK(iris_finalize(all.other.ctx));
+}
+
 typedef struct reduction {
     iris_dtype dtype;
     iris_op op;
@@ -334,6 +350,7 @@ void each_collective_path_runs_twice(world *w)
         check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, IN_PLACE);
         check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, OUTSIDE);
         check_movement(&all, ALL_TO_ALL, IN_PLACE, 40000, round);
+        check_movement(&all, BROADCAST, IN_PLACE, 128 * KIB, round);
     }
     OK(iris_finalize(all.other.ctx));
 }
@@ -352,6 +369,7 @@ void collectives_use_several_cpu_threads(world *w)
         check_reduction(&all, &(reduction){IRIS_INT64, IRIS_SUM, 310001, false, (int)layout},
                         layout);
         check_movement(&all, ALL_TO_ALL, layout, 800001, (int)layout);
+        check_movement(&all, layout % 2 ? ALL_GATHER : BROADCAST, layout, 800001, (int)layout);
     }
     OK(iris_finalize(all.other.ctx));
     OK(iris_finalize(ctx));

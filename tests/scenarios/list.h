@@ -70,6 +70,7 @@ SCENARIO(constants_of_the_wrong_kind_are_refused, ON(1), 0)
 
 /* collectives.c */
 SCENARIO(collectives_move_the_right_bytes, ALL_COUNTS, 0)
+SCENARIO(large_pieces_arrive_at_any_alignment, ON(2) | ON(3), CPU_ONLY | MAPPED)
 SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
 SCENARIO(each_collective_path_runs_twice, ON(3) | ON_HOSTS, 0)

@@ -1,0 +1,121 @@
+/* Copies for a CPU block of one thread: from one place to several, reading once, and around the
+ * cache if asked. */
+#ifndef IRIS_HOST_KERNELS_FAN_OUT_H
+#define IRIS_HOST_KERNELS_FAN_OUT_H
+
+#include <iris/kernel.h>
+
+#define LINE_BYTES 64
+#define TILE_BYTES 1024 /* what is worked on at a time, and stays in the first-level cache */
+
+typedef char half_line __attribute__((vector_size(LINE_BYTES / 2), aligned(1), may_alias));
+
+/* Of the two builds of a function, the one for this CPU. */
+#define WIDEST(name) (IRIS_HAS_WIDE_() ? name##_wide : name##_narrow)
+
+/* Compilers emit x86's instruction only for -mprfchw, though every x86-64 accepts it. */
+IRIS_FUNCTION void prefetch_for_writing(const char *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+IRIS_FUNCTION void stream_vector(char *to, const char *from)
+{
+    iris_vec16 value;
+    __builtin_memcpy(&value, from, sizeof value);
+    iris_stream128_(to, value);
+}
+
+#ifdef IRIS_STREAM_X86_
+__attribute__((target("avx"))) static inline void stream_tile_with_avx(char *to, const char *from)
+{
+    for (size_t at = 0; at < TILE_BYTES; at += sizeof(half_line))
+        __asm__("vmovntdq %1, %0"
+                : "=m"(*(half_line *)(to + at))
+                : "x"(*(const half_line *)(from + at)));
+}
+#endif
+
+/* `to` is aligned to 16. */
+IRIS_FUNCTION void stream_tile(char *to, const char *from)
+{
+#ifdef IRIS_STREAM_X86_
+    if ((uintptr_t)to % sizeof(half_line) == 0 && __builtin_cpu_supports("avx")) {
+        stream_tile_with_avx(to, from);
+        return;
+    }
+#endif
+    for (size_t at = 0; at < TILE_BYTES; at += sizeof(iris_vec16))
+        stream_vector(to + at, from + at);
+}
+
+IRIS_FUNCTION size_t bytes_to_next_line(const char *at)
+{
+    return (0 - (uintptr_t)at) % LINE_BYTES;
+}
+
+/* Each output's tiles start at a line of its own, since a line that is streamed in parts is slow.
+ */
+static inline void stream_to_all(char *const *to, int outputs, const char *from, size_t bytes)
+{
+    const size_t body = (bytes - LINE_BYTES) / TILE_BYTES * TILE_BYTES;
+    for (size_t at = 0; at < body; at += TILE_BYTES)
+        for (int output = 0; output < outputs; output++) {
+            const size_t start = bytes_to_next_line(to[output]) + at;
+            stream_tile(to[output] + start, from + start);
+        }
+    for (int output = 0; output < outputs; output++) {
+        const size_t head = bytes_to_next_line(to[output]), end = head + body;
+        __builtin_memcpy(to[output], from, head);
+        __builtin_memcpy(to[output] + end, from + end, bytes - end);
+    }
+}
+
+IRIS_FUNCTION void copy_twice(char *to, char *also, const char *from, size_t bytes)
+{
+    size_t at = 0;
+    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES) {
+        const half_line *line = (const half_line *)(from + at);
+        const half_line low = line[0], high = line[1];
+        ((half_line *)(to + at))[0] = low;
+        ((half_line *)(to + at))[1] = high;
+        ((half_line *)(also + at))[0] = low;
+        ((half_line *)(also + at))[1] = high;
+    }
+    __builtin_memcpy(to + at, from + at, bytes - at);
+    __builtin_memcpy(also + at, from + at, bytes - at);
+}
+
+static inline void copy_twice_narrow(char *to, char *also, const char *from, size_t bytes)
+{
+    copy_twice(to, also, from, bytes);
+}
+
+IRIS_WIDE_ static inline void copy_twice_wide(char *to, char *also, const char *from, size_t bytes)
+{
+    copy_twice(to, also, from, bytes);
+}
+
+/* No output may overlap the input. iris_streaming_fence() must follow streaming. */
+static inline void fan_out(char *const *to, int outputs, const char *from, size_t bytes,
+                           int streaming)
+{
+    if (streaming && bytes >= LINE_BYTES + TILE_BYTES) {
+        stream_to_all(to, outputs, from, bytes);
+        return;
+    }
+    const size_t step = outputs > 2 ? 8 * TILE_BYTES : bytes;
+    for (size_t at = 0; at < bytes; at += step) {
+        const size_t part = bytes - at < step ? bytes - at : step;
+        for (int output = 0; output + 1 < outputs; output += 2)
+            WIDEST(copy_twice)(to[output] + at, to[output + 1] + at, from + at, part);
+        if (outputs % 2)
+            __builtin_memcpy(to[outputs - 1] + at, from + at, part);
+    }
+}
+
+#endif
