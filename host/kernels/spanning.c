@@ -281,5 +281,5 @@ IRIS_KERNEL(iris_spanning_kernel, iris_spanning_args, args)
 /* A host's read, write or fill, at its place in a stream. */
 IRIS_KERNEL(iris_errand_kernel, iris_errand_args, args)
 {
-    iris_hand_over_(&args->dev, args->errand.kind, iris_open_request_(&args->dev, &args->errand));
+    iris_hand_over_(&args->dev, &args->errand, iris_take_slot_(&args->dev));
 }

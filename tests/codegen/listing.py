@@ -21,6 +21,7 @@ class Code:
     lines: tuple  # instructions and labels, without comments
     accesses: tuple  # reading the kernel's arguments does not count
     stack_bytes: int  # spills included
+    registers: int = 0  # of a thread; counted only for NVIDIA
 
     def having(self, kind):
         return [access for access in self.accesses if access.kind == kind]
@@ -44,6 +45,9 @@ def ptx_accesses(lines):
 @functools.cache
 def parse_ptx(text, ptxas_report):
     frames = dict(re.findall(r"Function properties for (\w+)\n(.*stack frame.*)", ptxas_report))
+    registers = dict(
+        re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", ptxas_report, re.DOTALL)
+    )
     kernels = {}
     for name, body in re.findall(
         r"^\.visible \.entry (\w+)\(.*?^\{(.*?)^\}$", text, re.MULTILINE | re.DOTALL
@@ -51,7 +55,7 @@ def parse_ptx(text, ptxas_report):
         # Without its predicate, every line starts with its opcode.
         lines = clean(re.sub(r"@!?%p\d+", "", body), "//")
         stack_bytes = sum(map(int, re.findall(r"\d+", frames[name])))
-        kernels[name] = Code(lines, tuple(ptx_accesses(lines)), stack_bytes)
+        kernels[name] = Code(lines, tuple(ptx_accesses(lines)), stack_bytes, int(registers[name]))
     return kernels
 
 

@@ -8,7 +8,7 @@ import ordering
 import pytest
 from kernels import FORMS, Batch
 from ordering import WAIT, default_form
-from toolchains import GFX90A, GFX942, only
+from toolchains import GFX90A, GFX942, SM_90, only
 
 GROUPS = ["IRIS_THREAD", "IRIS_WARP", "IRIS_BLOCK"]
 CALLS = {"put": "iris_put(dev, p, out, v, peer, {})", "get": "iris_get(dev, out, p, v, peer, {})"}
@@ -33,7 +33,7 @@ ONE_AT_A_TIME = batch.add(
     "iris_store(dev, p + k, out[k], peer)",
     "iris_vec16",
 )
-NARROW = add("iris_copy_words_((char *)p, (const char *)out, v, i, iris_block_size())")
+NARROW = add("iris_copy_words_((char *)p, (const char *)out, v, 128, i, iris_block_size())")
 THROUGH_AN_ARRAY = add(
     "T held[512]; iris_get(dev, held, p, v, peer, IRIS_THREAD); out[i] = held[w]"
 )
@@ -63,6 +63,13 @@ def test_a_copy_keeps_four_vectors_in_flight(target, call, group, form):
     code = batch.code(target, COPIES[call, group, form])
     checks.moves_vectors(code, in_flight=4)
     checks.lean(code)
+
+
+@only(SM_90)
+def test_a_copy_leaves_room_for_every_warp(target):
+    """A multiprocessor has 32 registers for each thread that it can hold."""
+    counts = {key: batch.code(target, name).registers for key, name in COPIES.items()}
+    assert {key: count for key, count in counts.items() if not 16 < count <= 32} == {}
 
 
 def test_a_slower_copy_is_caught(target):

@@ -25,6 +25,20 @@ IRIS_KERNEL(put_with_signal, remote_args, args)
                     IRIS_SIGNAL_ADD, args->peer, IRIS_BLOCK);
 }
 
+#define SHARED_BYTES 49152
+
+/* Rows that start 16 bytes apart in shared memory, and a signal with the last of them. */
+IRIS_KERNEL(put_rows_from_shared, remote_args, args)
+{
+    char *shared = (char *)iris_shared_memory();
+    const size_t last = args->value - 1;
+    iris_get(args->dev, shared, args->from, SHARED_BYTES, args->dev.rank, IRIS_BLOCK);
+    iris_put_2d(args->dev, args->to, args->bytes, shared, 16, args->bytes, last, args->peer,
+                IRIS_BLOCK);
+    iris_put_signal(args->dev, args->to + last * args->bytes, shared + 16 * last, args->bytes,
+                    args->signal, 1, IRIS_SIGNAL_ADD, args->peer, IRIS_BLOCK);
+}
+
 /* Far more threads than the queue has slots each write a word, read it back, and count. */
 IRIS_KERNEL(flood, remote_args, args)
 {
@@ -126,6 +140,31 @@ void data_of_any_size_precedes_its_signal(world *w)
         OK(iris_barrier(w->ctx));
         free(data);
     }
+}
+
+/* On a GPU, memory outside the heap passes through the queue's slots, which the warps share. */
+void pieces_from_outside_the_heap_precede_one_signal(world *w)
+{
+    static const struct {
+        size_t rows, bytes;
+    } shapes[] = {{1, 40001}, {1, 32768}, {3, 40000}, {7, 16385}, {12, 5000}};
+    remote_args args = new_args(w, &put_rows_from_shared, 128 * KIB);
+    unsigned char *found = malloc(128 * KIB);
+    for (int round = 0; round < (int)COUNT_OF(shapes); round++) {
+        const iris_grid grid = {1, round % 2 ? 2 : 100, SHARED_BYTES};
+        args.value = shapes[round].rows;
+        args.bytes = shapes[round].bytes;
+        write_data(w, args.from, SHARED_BYTES, w->rank, round);
+        LAUNCH(w, put_rows_from_shared, grid, args, NULL);
+        OK(iris_wait_signal(w->ctx, args.signal, IRIS_CMP_GT, (uint64_t)round, NULL));
+        OK(iris_read(w->ctx, found, args.to, args.value * args.bytes, w->rank, NULL));
+        for (size_t i = 0; i < args.value * args.bytes; i++)
+            CHECK(found[i] == byte_for(i / args.bytes * 16 + i % args.bytes, w->previous, round));
+        OK(iris_barrier(w->ctx));
+        CHECK(word_at(w, args.signal, w->rank) == (uint64_t)round + 1);
+        OK(iris_barrier(w->ctx));
+    }
+    free(found);
 }
 
 void more_threads_than_slots_share_the_queue(world *w)

@@ -66,7 +66,7 @@ IRIS_FUNCTION void iris_move_remote_(const iris_device *dev, iris_errand_ errand
                                      size_t local_stride, iris_group group)
 {
     iris_sync(group);
-    if (errand.row_bytes || errand.signal_op)
+    if (errand.row_bytes)
         iris_route_(dev, errand, (char *)local, local_stride, group);
     iris_sync(group);
 }

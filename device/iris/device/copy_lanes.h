@@ -28,36 +28,41 @@ IRIS_FUNCTION uint32_t iris_afresh_(uint32_t value)
     return value;
 }
 
-/* Four loads are in flight before the first store, which hides the latency of a link. */
-#define IRIS_DEFINE_UNIT_COPY_(name, T)                                                      \
-    IRIS_FUNCTION void name(char *to, const char *from, size_t count, uint32_t lane,         \
-                            uint32_t lanes)                                                  \
-    {                                                                                        \
-        T *out = (T *)(void *)to;                                                            \
-        const T *in = (const T *)(const void *)from;                                         \
-        const size_t step = lanes;                                                           \
-        size_t i = lane;                                                                     \
-        IRIS_NO_UNROLL_ for (; i + 3 * step < count; i += 4 * step)                          \
-        {                                                                                    \
-            const T a = in[i], b = in[i + step], c = in[i + 2 * step], d = in[i + 3 * step]; \
-            out[i] = a;                                                                      \
-            out[i + step] = b;                                                               \
-            out[i + 2 * step] = c;                                                           \
-            out[i + 3 * step] = d;                                                           \
-        }                                                                                    \
-        IRIS_NO_UNROLL_ for (; i < count; i += step) out[i] = in[i];                         \
+/* What neighbouring threads move at once: a GPU's cache line. */
+#define IRIS_LINE_BYTES_ 128U
+
+/* A thread loads a unit from each of four lines before it stores any, which hides the latency of a
+ * link. The lines lie side by side, so that one address in registers serves for all four. `i`
+ * counts the bytes of the first lines. */
+#define IRIS_DEFINE_UNIT_COPY_(name, T)                                                        \
+    IRIS_FUNCTION void name(char *to, const char *from, size_t bytes, uint32_t line,           \
+                            uint32_t lane, uint32_t lanes)                                     \
+    {                                                                                          \
+        const size_t quarter = bytes / 4 & ~(size_t)(line - 1);                                \
+        const uint32_t first = lane * (uint32_t)sizeof(T), step = lanes * (uint32_t)sizeof(T); \
+        const size_t gap = line / sizeof(T);                                                   \
+        IRIS_NO_UNROLL_ for (size_t at = 4 * quarter + first; at < bytes; at += step)          \
+        {                                                                                      \
+            *(T *)(void *)(to + at) = *(const T *)(const void *)(from + at);                   \
+        }                                                                                      \
+        IRIS_NO_UNROLL_ for (size_t i = first; i < quarter; i += step)                         \
+        {                                                                                      \
+            const size_t at = 4 * i - 3 * ((uint32_t)i & (line - 1));                          \
+            const T *in = (const T *)(const void *)(from + at);                                \
+            T *out = (T *)(void *)(to + at);                                                   \
+            const T a = in[0], b = in[gap], c = in[2 * gap], d = in[3 * gap];                  \
+            out[0] = a;                                                                        \
+            out[gap] = b;                                                                      \
+            out[2 * gap] = c;                                                                  \
+            out[3 * gap] = d;                                                                  \
+        }                                                                                      \
     }
 IRIS_DEFINE_UNIT_COPY_(iris_copy_vectors_, iris_copy_vector_)
 IRIS_DEFINE_UNIT_COPY_(iris_copy_words_, iris_word32_)
 
-IRIS_FUNCTION void iris_copy_singly_(char *to, const char *from, size_t bytes, uint32_t lane,
-                                     uint32_t lanes)
-{
-    IRIS_NO_UNROLL_ for (size_t i = lane; i < bytes; i += lanes) to[i] = from[i];
-}
-
-IRIS_FUNCTION void iris_copy_lanes_(char *to, const char *from, size_t bytes, uint32_t lane,
-                                    uint32_t lanes)
+/* `line` is a power of two, and at least 16. */
+IRIS_FUNCTION void iris_copy_lines_(char *to, const char *from, size_t bytes, uint32_t line,
+                                    uint32_t lane, uint32_t lanes)
 {
     if (to == from)
         return;
@@ -70,15 +75,24 @@ IRIS_FUNCTION void iris_copy_lanes_(char *to, const char *from, size_t bytes, ui
 #endif
     const uint32_t skew = (uint32_t)((uintptr_t)to ^ (uintptr_t)from);
     const uint32_t mask = skew % 16 == 0 ? 15 : 3;
-    const size_t to_boundary = (0 - (uintptr_t)to) & mask;
-    const size_t head = skew % 4 != 0 || to_boundary > bytes ? bytes : to_boundary;
-    const size_t body = (bytes - head) & ~(size_t)mask;
-    iris_copy_singly_(to, from, head, lane, lanes);
+    const uint32_t head = (0 - (uint32_t)(uintptr_t)to) & mask;
+    const size_t body = skew % 4 != 0 || head > bytes ? 0 : (bytes - head) & ~(size_t)mask;
+    /* The bytes before and after the body. */
+    IRIS_NO_UNROLL_ for (size_t i = lane; i < bytes - body; i += lanes)
+    {
+        const size_t at = i < head ? i : i + body;
+        to[at] = from[at];
+    }
     if (mask == 15)
-        iris_copy_vectors_(to + head, from + head, body / 16, lane, lanes);
+        iris_copy_vectors_(to + head, from + head, body, line, lane, lanes);
     else
-        iris_copy_words_(to + head, from + head, body / 4, lane, lanes);
-    iris_copy_singly_(to + head + body, from + head + body, bytes - head - body, lane, lanes);
+        iris_copy_words_(to + head, from + head, body, line, lane, lanes);
+}
+
+IRIS_FUNCTION void iris_copy_lanes_(char *to, const char *from, size_t bytes, uint32_t lane,
+                                    uint32_t lanes)
+{
+    iris_copy_lines_(to, from, bytes, IRIS_LINE_BYTES_, lane, lanes);
 }
 
 /* Rows that are narrower than the group are copied several at a time. */
@@ -88,11 +102,12 @@ IRIS_FUNCTION void iris_copy_rows_(char *to, size_t to_stride, const char *from,
     uint32_t team = 1;
     while (team < lanes && (size_t)team * 64 < row_bytes)
         team *= 2;
+    const uint32_t line = 16 * team < IRIS_LINE_BYTES_ ? 16 * team : IRIS_LINE_BYTES_;
     team = team < lanes ? team : lanes;
     const uint32_t teams = lanes / team;
     for (size_t row = lane / team; lane < teams * team && row < rows; row += teams)
-        iris_copy_lanes_(to + row * to_stride, from + row * from_stride, row_bytes, lane % team,
-                         team);
+        iris_copy_lines_(to + row * to_stride, from + row * from_stride, row_bytes, line,
+                         lane % team, team);
 }
 
 #endif

@@ -13,11 +13,12 @@
 #define IRIS_HAS_QUEUE_(dev) __builtin_expect((dev)->queue_ != NULL, 0)
 #endif
 
-/* A peer that does not exist is not remote: it takes the mapped path, and faults. */
+/* A peer that does not exist is not remote: it takes the mapped path, and faults. With one branch,
+ * and not three, nvcc keeps that path's addresses in registers that the warp shares. */
 IRIS_FUNCTION int iris_is_remote_(const iris_device *dev, int peer)
 {
-    return IRIS_HAS_QUEUE_(dev) && !iris_is_mapped_(dev, peer) &&
-           (uint32_t)peer < (uint32_t)dev->num_ranks;
+    const int queued = IRIS_HAS_QUEUE_(dev) != 0, mapped = iris_is_mapped_(dev, peer);
+    return __builtin_expect(queued & !mapped & ((uint32_t)peer < (uint32_t)dev->num_ranks), 0) != 0;
 }
 
 /* All heaps are alike, so a remote access is checked against this rank's. */
@@ -48,8 +49,9 @@ IRIS_FUNCTION void iris_add_signal_(const iris_device *dev, iris_errand_ *errand
 
 IRIS_FUNCTION void iris_await_host_(const iris_device *dev, const uint64_t *count, uint64_t least)
 {
+    /* The host takes microseconds, so a GPU sleeps from the start and needs no counter. */
     for (uint64_t polls = 1; iris_load64_(count, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) < least; polls++)
-        iris_pause_(dev, polls);
+        iris_pause_(dev, IRIS_TARGET_CPU ? polls : UINT64_MAX);
     (void)iris_load64_(count, IRIS_ACQUIRE, IRIS_SCOPE_SYSTEM);
 }
 
@@ -77,20 +79,22 @@ IRIS_FUNCTION iris_request_ *iris_request_at_(const iris_device *dev, uint64_t t
     return &dev->queue_->requests[ticket % IRIS_QUEUE_SLOTS_];
 }
 
-/* Takes a slot and fills it in. */
-IRIS_FUNCTION uint64_t iris_open_request_(const iris_device *dev, const iris_errand_ *errand)
+/* Returns the slot's ticket, once it is free. */
+IRIS_FUNCTION uint64_t iris_take_slot_(const iris_device *dev)
 {
     const uint64_t ticket =
         iris_rmw64_(IRIS_RMW_ADD_, &dev->control_->tickets, 1, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
     if (ticket >= IRIS_QUEUE_SLOTS_)
         iris_await_requests_(dev, ticket - IRIS_QUEUE_SLOTS_ + 1);
-    iris_request_at_(dev, ticket)->errand = *errand;
     return ticket;
 }
 
-IRIS_FUNCTION void iris_hand_over_(const iris_device *dev, uint32_t kind, uint64_t ticket)
+IRIS_FUNCTION void iris_hand_over_(const iris_device *dev, const iris_errand_ *errand,
+                                   uint64_t ticket)
 {
+    const uint32_t kind = errand->kind;
     iris_request_ *request = iris_request_at_(dev, ticket);
+    request->errand = *errand;
     if (!(kind & IRIS_ERRAND_PAIRWISE_))
         iris_rmw64_(IRIS_RMW_MAX_, &dev->control_->to_settle, ticket + 1, IRIS_RELAXED,
                     IRIS_SCOPE_DEVICE);
@@ -127,7 +131,7 @@ IRIS_FUNCTION void iris_request_together_(const iris_device *dev, const iris_err
                                           char *local, size_t local_stride, iris_group team)
 {
     const int leads = iris_group_index(team) == 0;
-    uint64_t ticket = leads ? iris_open_request_(dev, errand) : 0;
+    uint64_t ticket = leads ? iris_take_slot_(dev) : 0;
     iris_sync(team);
     if (team == IRIS_WARP)
         ticket = iris_from_first_lane_(ticket);
@@ -136,7 +140,7 @@ IRIS_FUNCTION void iris_request_together_(const iris_device *dev, const iris_err
         iris_copy_slot_(data, errand->row_bytes, local, local_stride, errand, team);
     iris_sync(team);
     if (leads)
-        iris_hand_over_(dev, errand->kind, ticket);
+        iris_hand_over_(dev, errand, ticket);
     if (errand->kind != IRIS_ERRAND_GET_)
         return;
     iris_sync(team);
@@ -168,46 +172,71 @@ IRIS_FUNCTION int iris_host_reaches_(const iris_device *dev, const void *local)
                dev->heap_size_ - iris_offset_(dev, dev->control_);
 }
 
-/* Whether a row of that size is one request, which can then carry a signal. */
-IRIS_FUNCTION int iris_is_one_request_(const iris_device *dev, const void *local, size_t bytes)
+IRIS_FUNCTION int iris_is_relay_(const iris_errand_ *errand)
 {
-    return bytes <= IRIS_SLOT_BYTES_ || iris_host_reaches_(dev, local);
+    return errand->kind == (IRIS_ERRAND_GET_ | IRIS_ERRAND_PUT_);
 }
 
-/* Cuts a tile into requests, which the group's warps make in turn. It does not meet the group. */
-IRIS_FUNCTION void iris_route_(const iris_device *dev, iris_errand_ whole, char *local,
-                               size_t local_stride, iris_group group)
+/* Without branches, for the reason that iris_is_remote_() gives. */
+IRIS_FUNCTION int iris_is_direct_(const iris_device *dev, const iris_errand_ *whole,
+                                  const void *local)
+{
+    const int reached = iris_host_reaches_(dev, local);
+    return (whole->row_bytes > IRIS_SLOT_BYTES_) & !iris_is_relay_(whole) & reached;
+}
+
+/* A row that passes through the ring is cut into columns of one slot each. */
+IRIS_FUNCTION uint32_t iris_last_column_(const iris_device *dev, const iris_errand_ *whole,
+                                         const void *local)
+{
+    const uint32_t staged =
+        (uint32_t)((whole->row_bytes - (whole->row_bytes != 0)) / IRIS_SLOT_BYTES_);
+    return iris_is_direct_(dev, whole, local) ? 0 : staged;
+}
+
+/* Cuts those columns of a tile into requests, which the group's warps share. It does not meet the
+ * group. A signal goes with the last column. */
+IRIS_FUNCTION void iris_route_columns_(const iris_device *dev, iris_errand_ whole, char *local,
+                                       size_t local_stride, uint32_t first, uint32_t end,
+                                       iris_group group)
 {
     const iris_group team = IRIS_TARGET_CPU || group == IRIS_THREAD ? IRIS_THREAD : IRIS_WARP;
     const uint32_t team_size = team == IRIS_WARP ? iris_warp_size() : 1;
-    const uint32_t teams = (iris_group_size(group) + team_size - 1) / team_size;
-    const int direct = whole.row_bytes > IRIS_SLOT_BYTES_ &&
-                       whole.kind != (IRIS_ERRAND_GET_ | IRIS_ERRAND_PUT_) &&
-                       iris_host_reaches_(dev, local);
-    const size_t width =
-        direct || whole.row_bytes < IRIS_SLOT_BYTES_ ? whole.row_bytes : IRIS_SLOT_BYTES_;
-    const size_t band = direct || width == 0 ? 1 : IRIS_SLOT_BYTES_ / (uint32_t)width;
-    uint32_t turns_to_wait = iris_group_index(group) / team_size;
-    IRIS_NO_UNROLL_ for (size_t row = 0; row < whole.rows; row += whole.rows == 1 ? 1 : band)
+    const uint32_t teams = group == team ? 1 : (iris_group_size(group) + team_size - 1) / team_size;
+    const uint32_t index = group == team ? 0 : iris_group_index(group) / team_size;
+    const int direct = iris_is_direct_(dev, &whole, local);
+    const uint32_t last = iris_last_column_(dev, &whole, local);
+    const size_t band = whole.rows == 1 || !whole.row_bytes || whole.row_bytes >= IRIS_SLOT_BYTES_
+                            ? 1
+                            : IRIS_SLOT_BYTES_ / (uint32_t)whole.row_bytes;
+    /* They share the rows or the columns, whichever are more. */
+    const int by_rows = whole.rows > (size_t)last + 1;
+    IRIS_NO_UNROLL_ for (size_t row = by_rows ? index * band : 0; row < whole.rows;
+                         row += by_rows ? teams * band : band)
     {
-        size_t at = 0;
-        IRIS_NO_UNROLL_ do
+        IRIS_NO_UNROLL_ for (uint32_t column = first + (by_rows ? 0 : index); column < end;
+                             column += by_rows ? 1 : teams)
         {
-            iris_errand_ piece = whole;
+            const size_t at = (size_t)column * IRIS_SLOT_BYTES_;
             char *near = local + row * local_stride + at;
+            iris_errand_ piece = whole;
             piece.kind |= direct ? IRIS_ERRAND_DIRECT_ : 0;
             piece.remote += row * whole.remote_stride + at;
-            piece.row_bytes = whole.row_bytes - at < width ? whole.row_bytes - at : width;
-            piece.rows = whole.rows == 1 ? 1 : whole.rows - row < band ? whole.rows - row : band;
-            piece.local += direct ? iris_offset_(dev, near) : at;
-            if (turns_to_wait == 0)
-                iris_submit_(dev, &piece, near, local_stride, team);
-            turns_to_wait = (turns_to_wait ? turns_to_wait : teams) - 1;
-            at += width;
+            piece.row_bytes = column == last ? whole.row_bytes - at : IRIS_SLOT_BYTES_;
+            piece.rows = whole.rows - row < band ? whole.rows - row : band;
+            piece.local +=
+                iris_is_relay_(&whole) ? at : iris_offset_(dev, local + row * local_stride);
+            piece.signal_op = column == last ? whole.signal_op : 0;
+            iris_submit_(dev, &piece, near, local_stride, team);
         }
-        while (at < whole.row_bytes)
-            ;
     }
+}
+
+IRIS_FUNCTION void iris_route_(const iris_device *dev, iris_errand_ whole, char *local,
+                               size_t local_stride, iris_group group)
+{
+    iris_route_columns_(dev, whole, local, local_stride, 0,
+                        iris_last_column_(dev, &whole, local) + 1, group);
 }
 
 /* By the calling thread alone. `kind` may add IRIS_ERRAND_PAIRWISE_. */

@@ -35,6 +35,18 @@ IRIS_FUNCTION int iris_admit_signal_(const iris_device *dev, iris_site_ site,
            iris_admit_(dev, site, signal, 8, 8, iris_checked_as_(dev, peer));
 }
 
+IRIS_FUNCTION void iris_signal_mapped_(const iris_device *dev, uint64_t *signal, uint64_t value,
+                                       iris_signal_op op, int peer)
+{
+    if (!iris_settle_(dev))
+        return;
+    if (op == IRIS_SIGNAL_SET)
+        iris_store64_(iris_translate_(dev, signal, peer), value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
+    else
+        iris_rmw64_(IRIS_RMW_ADD_, iris_translate_(dev, signal, peer), value, IRIS_RELEASE,
+                    IRIS_SCOPE_SYSTEM);
+}
+
 IRIS_FUNCTION void iris_signal_(const iris_device *dev, iris_site_ site, uint64_t *signal,
                                 uint64_t value, iris_signal_op op, int peer)
 {
@@ -42,13 +54,8 @@ IRIS_FUNCTION void iris_signal_(const iris_device *dev, iris_site_ site, uint64_
         return;
     if (iris_is_remote_(dev, peer))
         iris_signal_remote_(dev, IRIS_ERRAND_PUT_, signal, value, op, peer);
-    else if (!iris_settle_(dev))
-        return;
-    else if (op == IRIS_SIGNAL_SET)
-        iris_store64_(iris_translate_(dev, signal, peer), value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
     else
-        iris_rmw64_(IRIS_RMW_ADD_, iris_translate_(dev, signal, peer), value, IRIS_RELEASE,
-                    IRIS_SCOPE_SYSTEM);
+        iris_signal_mapped_(dev, signal, value, op, peer);
 }
 
 IRIS_FUNCTION void iris_put_signal_(const iris_device *dev, iris_site_ site, void *remote,
@@ -58,19 +65,26 @@ IRIS_FUNCTION void iris_put_signal_(const iris_device *dev, iris_site_ site, voi
     if (!iris_admit_group_(dev, site, group) ||
         !iris_admit_tile_(dev, site, remote, 0, bytes, 1, peer))
         return;
-    if (iris_is_remote_(dev, peer)) {
-        iris_errand_ errand = iris_errand_for_(dev, IRIS_ERRAND_PUT_, peer, remote, bytes);
-        if (iris_is_one_request_(dev, local, bytes) &&
-            iris_admit_signal_(dev, site, signal, op, peer))
-            iris_add_signal_(dev, &errand, signal, value, op);
-        iris_move_remote_(dev, errand, local, 0, group);
-        if (errand.signal_op)
-            return;
-    } else {
+    if (!iris_is_remote_(dev, peer)) {
         iris_move_(iris_translate_(dev, remote, peer), 0, local, 0, bytes, 1, group);
+        if (iris_group_index(group) == 0 && iris_admit_signal_(dev, site, signal, op, peer))
+            iris_signal_mapped_(dev, signal, value, op, peer);
+        return;
     }
-    if (iris_group_index(group) == 0)
-        iris_signal_(dev, site, signal, value, op, peer);
+    iris_errand_ errand = iris_errand_for_(dev, IRIS_ERRAND_PUT_, peer, remote, bytes);
+    if (iris_admit_signal_(dev, site, signal, op, peer))
+        iris_add_signal_(dev, &errand, signal, value, op);
+    else if (!bytes)
+        return;
+    /* The last request carries the signal, so the group meets before making it. */
+    const uint32_t last = iris_last_column_(dev, &errand, local);
+    iris_sync(group);
+    IRIS_NO_UNROLL_ for (uint32_t closing = last == 0; closing <= 1; closing++)
+    {
+        iris_route_columns_(dev, errand, (char *)local, 0, closing ? last : 0, last + closing,
+                            group);
+        iris_sync(group);
+    }
 }
 
 IRIS_FUNCTION void iris_fence_(const iris_device *dev)
