@@ -18,7 +18,7 @@ typedef struct tuning {
 /* Beyond the mailbox's size, copying twice costs more than a second round of flags. */
 static tuning tuning_of(const iris_context *ctx)
 {
-    return iris_is_cpu(ctx->driver) ? (tuning){1024 + 128, 2 * MEBIBYTE}
+    return iris_is_cpu(ctx->driver) ? (tuning){2048 + 128, 2 * MEBIBYTE}
                                     : (tuning){16384 + 128, 16 * MEBIBYTE};
 }
 
@@ -71,10 +71,10 @@ iris_status iris_plan_collectives(iris_context *ctx)
         if (ctx->members[rank].collective_blocks < plan->most_blocks)
             plan->most_blocks = ctx->members[rank].collective_blocks;
 
-    /* Once all ranks' inputs and outputs outgrow a CPU's cache, writing around it saves a read. */
+    /* Once all ranks' buffers are well beyond a CPU's cache, writing around it saves a read. */
     const uint64_t cache = ctx->members[ctx->rank].device.cache_size;
     plan->streaming_from = UINT64_MAX;
     if (iris_is_cpu(ctx->driver))
-        plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) / (uint64_t)ctx->size;
+        plan->streaming_from = (cache ? cache : 16 * MEBIBYTE) * 3 / 2 / (uint64_t)ctx->size;
     return ctx->layout.islands > 1 ? iris_prepare_spanning(ctx, start + MAILBOXES_OFFSET) : IRIS_OK;
 }

@@ -7,6 +7,7 @@
 
 #define LINE_BYTES 64
 #define TILE_BYTES 1024 /* what is worked on at a time, and stays in the first-level cache */
+#define LONG_COPY_BYTES 65536
 
 typedef char half_line __attribute__((vector_size(LINE_BYTES / 2), aligned(1), may_alias));
 
@@ -75,29 +76,48 @@ static inline void stream_to_all(char *const *to, int outputs, const char *from,
     }
 }
 
-IRIS_FUNCTION void copy_twice(char *to, char *also, const char *from, size_t bytes)
+/* Two copies of one length, made side by side so that more lines are on their way at once. */
+typedef struct twin_copies {
+    char *to[2];
+    const char *from[2];
+    size_t bytes;
+} twin_copies;
+
+IRIS_FUNCTION void copy_twins(twin_copies twins)
 {
-    size_t at = 0;
-    for (; at + LINE_BYTES <= bytes; at += LINE_BYTES) {
-        const half_line *line = (const half_line *)(from + at);
-        const half_line low = line[0], high = line[1];
-        ((half_line *)(to + at))[0] = low;
-        ((half_line *)(to + at))[1] = high;
-        ((half_line *)(also + at))[0] = low;
-        ((half_line *)(also + at))[1] = high;
+    const size_t body = twins.bytes / LINE_BYTES * LINE_BYTES;
+    for (size_t at = 0; at < body; at += LINE_BYTES) {
+        const half_line *first = (const half_line *)(twins.from[0] + at),
+                        *second = (const half_line *)(twins.from[1] + at);
+        const half_line a = first[0], b = first[1], c = second[0], d = second[1];
+        ((half_line *)(twins.to[0] + at))[0] = a;
+        ((half_line *)(twins.to[0] + at))[1] = b;
+        ((half_line *)(twins.to[1] + at))[0] = c;
+        ((half_line *)(twins.to[1] + at))[1] = d;
     }
-    __builtin_memcpy(to + at, from + at, bytes - at);
-    __builtin_memcpy(also + at, from + at, bytes - at);
+    for (int i = 0; i < 2; i++)
+        __builtin_memcpy(twins.to[i] + body, twins.from[i] + body, twins.bytes - body);
 }
 
-static inline void copy_twice_narrow(char *to, char *also, const char *from, size_t bytes)
+static inline void copy_twins_narrow(twin_copies twins)
 {
-    copy_twice(to, also, from, bytes);
+    copy_twins(twins);
 }
 
-IRIS_WIDE_ static inline void copy_twice_wide(char *to, char *also, const char *from, size_t bytes)
+IRIS_WIDE_ static inline void copy_twins_wide(twin_copies twins)
 {
-    copy_twice(to, also, from, bytes);
+    copy_twins(twins);
+}
+
+/* Beyond the second-level cache this beats memcpy, most of all on what another core has written. */
+static inline void copy_in_halves(char *to, const char *from, size_t bytes)
+{
+    const size_t head = bytes_to_next_line(to), half = (bytes - head) / 2 / LINE_BYTES * LINE_BYTES,
+                 end = head + 2 * half;
+    __builtin_memcpy(to, from, head);
+    WIDEST(copy_twins)
+    ((twin_copies){{to + head, to + head + half}, {from + head, from + head + half}, half});
+    __builtin_memcpy(to + end, from + end, bytes - end);
 }
 
 /* No output may overlap the input. iris_streaming_fence() must follow streaming. */
@@ -108,11 +128,16 @@ static inline void fan_out(char *const *to, int outputs, const char *from, size_
         stream_to_all(to, outputs, from, bytes);
         return;
     }
+    if (outputs == 1 && bytes >= LONG_COPY_BYTES) {
+        copy_in_halves(to[0], from, bytes);
+        return;
+    }
     const size_t step = outputs > 2 ? 8 * TILE_BYTES : bytes;
     for (size_t at = 0; at < bytes; at += step) {
         const size_t part = bytes - at < step ? bytes - at : step;
         for (int output = 0; output + 1 < outputs; output += 2)
-            WIDEST(copy_twice)(to[output] + at, to[output + 1] + at, from + at, part);
+            WIDEST(copy_twins)
+            ((twin_copies){{to[output] + at, to[output + 1] + at}, {from + at, from + at}, part});
         if (outputs % 2)
             __builtin_memcpy(to[outputs - 1] + at, from + at, part);
     }

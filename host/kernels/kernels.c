@@ -86,8 +86,8 @@ IRIS_FUNCTION char *staging_slot(const call_args *args, thread_place me, uint64_
            (row * (uint64_t)args->dev.num_ranks + (uint64_t)sender) * args->slot_bytes;
 }
 
-/* A CPU's lone thread takes the rank's piece for itself straight from `src`. */
-IRIS_FUNCTION int keeps_own_piece(thread_place me)
+/* A CPU's block is one thread. It takes the rank's piece for itself straight from `src`. */
+IRIS_FUNCTION int is_alone(thread_place me)
 {
     return IRIS_TARGET_CPU && me.lanes == 1;
 }
@@ -96,7 +96,7 @@ IRIS_FUNCTION void post(const call_args *args, thread_place me)
 {
     const int own = args->dev.rank;
     iris_envelope *box = mailbox(args, me, own);
-    for (int distance = keeps_own_piece(me);
+    for (int distance = is_alone(me);
          args->small && sends(args, own) && distance < args->dev.num_ranks; distance++) {
         const int rank = rank_after(args, distance);
         copy_together(me, on_rank(args, box + 1, rank), args->src + source_offset(args, rank),
@@ -156,7 +156,7 @@ IRIS_FUNCTION void push_to_staging(const call_args *args, thread_place me, uint6
                                    uint64_t begin, uint64_t end)
 {
     const int own = args->dev.rank;
-    for (int distance = keeps_own_piece(me); sends(args, own) && distance < args->dev.num_ranks;
+    for (int distance = is_alone(me); sends(args, own) && distance < args->dev.num_ranks;
          distance++) {
         const int rank = rank_after(args, distance);
         copy_together(me, on_rank(args, staging_slot(args, me, step, own), rank),
@@ -173,7 +173,7 @@ IRIS_FUNCTION void locate_pieces(const call_args *args, thread_place me, int sta
     const int own = args->dev.rank;
     const uint64_t within = source_offset(args, own) + begin;
     FOR_EACH_RANK_IN_PARALLEL (rank) {
-        if (keeps_own_piece(me) && rank == own)
+        if (is_alone(me) && rank == own)
             shared->from[rank] = args->src + within;
         else if (args->small)
             shared->from[rank] = (const char *)(mailbox(args, me, rank) + 1);
@@ -201,8 +201,8 @@ IRIS_FUNCTION void copy_to_dst(const call_args *args, thread_place me, uint64_t 
 {
     char *to = args->dst + offset;
 #if IRIS_TARGET_CPU
-    if (args->streaming && to != from) {
-        fan_out(&to, 1, from, bytes, 1);
+    if (is_alone(me) && bytes >= LONG_COPY_BYTES && to != from) {
+        fan_out(&to, 1, from, bytes, (int)args->streaming);
         return;
     }
 #endif
@@ -328,7 +328,7 @@ IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
 IRIS_FUNCTION void claim_next_mailboxes(const call_args *args, thread_place me)
 {
     const iris_envelope *box = mailbox_in(args, me.shared->call + 1, args->dev.rank);
-    const uint64_t bytes = sizeof *box + (sends(args, args->dev.rank) ? args->piece_bytes : 0);
+    const uint64_t bytes = sizeof *box + args->piece_bytes;
     for (int distance = 1; distance < args->dev.num_ranks; distance++) {
         const char *theirs = on_rank(args, box, rank_after(args, distance));
         for (uint64_t at = 0; at < bytes && at < MOST_CLAIMED_BYTES; at += LINE_BYTES)

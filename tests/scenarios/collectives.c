@@ -126,7 +126,7 @@ static void check_movement(const buffers *all, enum movement kind, enum layout l
 
 void collectives_move_the_right_bytes(world *w)
 {
-    static const size_t pieces[] = {0, 1, 48, 1136, 1137, 16497, 300001};
+    static const size_t pieces[] = {0, 1, 48, 2160, 2161, 16497, 300001};
     const buffers all = new_buffers(w);
     int round = 0;
     for (size_t p = 0; p < COUNT_OF(pieces); p++)
@@ -146,9 +146,9 @@ void large_pieces_arrive_at_any_alignment(world *w)
         for (enum layout layout = IN_HEAP; layout <= SKEWED; layout++)
             for (enum movement kind = BROADCAST; kind <= ALL_GATHER; kind++)
                 check_movement(&all, kind, layout, piece, round++);
-    if (w->size == 2 && !w->threads) {
-        check_movement(&all, ALL_GATHER, SKEWED, 6 * MIB + 1031, round++);
-        check_movement(&all, ALL_TO_ALL, ONE_RANK_OUTSIDE, 4 * MIB + 1031, round++);
+    if (w->size == 3 && !w->threads) {
+        check_movement(&all, ALL_GATHER, SKEWED, 4 * MIB + 1031, round++);
+        check_movement(&all, ALL_TO_ALL, ONE_RANK_OUTSIDE, 3 * MIB + 1031, round++);
     }
     OK(iris_finalize(all.other.ctx));
 }
@@ -331,7 +331,7 @@ void all_reduce_stays_exact_under_random_delays(world *w)
     uint64_t shared_seed = 1, own_seed = 100 + (uint64_t)w->rank;
     const int rounds = (own_info(w).gpu < 0 && maps_all(w) ? 4000 : 300) / w->size;
     for (int round = 0; round < rounds; round++) {
-        const size_t most = next_random(&shared_seed) % 8 ? 600 : 20000;
+        const size_t most = next_random(&shared_seed) % 8 ? 800 : 20000;
         const reduction job = {IRIS_FLOAT32, IRIS_SUM, next_random(&shared_seed) % most, false,
                                round};
         if (next_random(&own_seed) % 16 == 0)

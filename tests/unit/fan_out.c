@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define MOST_OUTPUTS 5
-#define ROOM ((size_t)10 * TILE_BYTES)
+#define ROOM ((size_t)LONG_COPY_BYTES + TILE_BYTES)
 
 static void check_fan_out(int outputs, size_t bytes, size_t skew, int streaming)
 {
@@ -37,7 +37,8 @@ Test(fan_out, every_output_gets_exactly_the_bytes)
                                    TILE_BYTES + LINE_BYTES - 1,
                                    TILE_BYTES + LINE_BYTES,
                                    2 * TILE_BYTES,
-                                   9 * TILE_BYTES + 77};
+                                   9 * TILE_BYTES + 77,
+                                   LONG_COPY_BYTES + 131};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
         for (int outputs = 0; outputs <= MOST_OUTPUTS; outputs++)
             for (size_t skew = 0; skew < LINE_BYTES; skew++)
