@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, heap, tables
+from . import chart, collectives, heap, tables
 from .isolation import namespace
 from .results import Results, describe_machine, load, save
 from .rounds import run_rounds, set_up
@@ -23,6 +23,7 @@ GROUPS = {
     module.GROUP.name: module.GROUP
     for module in [
         heap,
+        collectives,
     ]
 }
 FOLDER = ROOT / "build-compare"

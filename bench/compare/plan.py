@@ -14,12 +14,13 @@ WRONG_DATA = 3  # a contender's exit status after a wrong byte
 
 @dataclass(frozen=True)
 class Figure:
-    """Less is better, except in GiB/s."""
+    """Less is better, except in GiB/s. `case` is for a goal with `every_case`."""
 
     work: str
     contender: str
     value: float
     unit: str
+    case: str = ""
 
 
 def json_lines(output: str) -> list[Figure]:
@@ -60,6 +61,8 @@ class Goal:
     than that. Without `times` the row is only reported.
 
     `wording` replaces the usual words for the goal. A row with a `chart` label is in the chart.
+    With `every_case`, Iris is compared only with figures of the same variant and case, and the pair
+    with the least ratio counts.
     """
 
     work: str
@@ -68,6 +71,7 @@ class Goal:
     strictly: bool = False
     wording: str = ""
     chart: str = ""
+    every_case: bool = False
 
     def is_met_by(self, ratio: float) -> bool:
         return self.times is None or (ratio > self.times if self.strictly else ratio >= self.times)

@@ -41,6 +41,7 @@ class Results:
     failures: list[Failure] = field(default_factory=list)
 
     def add(self, figure: Figure, variant: str, round_index: int) -> None:
+        variant = ", ".join(filter(None, (figure.case, variant)))
         key = (figure.work, figure.contender, variant)
         series = next((s for s in self.series if (s.work, s.contender, s.variant) == key), None)
         if series is None:

@@ -1,8 +1,9 @@
 """From figures to medians, ratios, and whether each goal is met."""
 
+import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .plan import IRIS, Goal
 from .results import Results, Series
@@ -62,6 +63,18 @@ def best_variant(results: Results, work: str, contender: str) -> Series | None:
     return min(variants, key=median_cost, default=None)
 
 
+def worst_case(goal: Goal, results: Results) -> Row:
+    measured = [series for series in results.series if series.work == goal.work]
+    pairs = [
+        Row(goal, replace(ours, variant=""), [theirs])
+        for ours in measured
+        for theirs in measured
+        if ours.contender == IRIS and theirs.contender in goal.beside
+        if ours.variant == theirs.variant
+    ]
+    return min(pairs, key=lambda row: row.ratio or math.inf, default=Row(goal, None, []))
+
+
 def judge(goals: Sequence[Goal], results: Results) -> list[Row]:
     """A row for each goal, and then one for each other work that was measured."""
     others: dict[str, list[str]] = {}
@@ -74,5 +87,6 @@ def judge(goals: Sequence[Goal], results: Results) -> list[Row]:
     for goal in [*goals, *(Goal(work, peers) for work, peers in others.items())]:
         found = filter(None, (best_variant(results, goal.work, name) for name in goal.beside))
         iris = best_variant(results, goal.work, IRIS)
-        rows.append(Row(goal, iris, sorted(found, key=median_cost)))
+        row = Row(goal, iris, sorted(found, key=median_cost))
+        rows.append(worst_case(goal, results) if goal.every_case else row)
     return rows

@@ -52,6 +52,13 @@ def test_the_best_variant_of_the_best_peer_counts() -> None:
     assert tables.cells(row)[2:] == ["B 4 (fast); A 6", "2.00", "2.00 to 2.00", "2.5: missed"]
 
 
+def test_the_worst_of_every_case_counts_and_cases_are_not_mixed() -> None:
+    quiet = series(IRIS, 1, variant="quiet"), series("A", 4, variant="quiet")
+    noisy = series(IRIS, 10, variant="noisy"), series("A", 20, variant="noisy")
+    row = row_for(Goal("work", ["A"], 3, every_case=True), *quiet, *noisy)
+    assert tables.cells(row)[1:] == ["10 ns", "A 20 (noisy)", "2.00", "2.00 to 2.00", "3: missed"]
+
+
 def test_a_tie_is_not_behind_but_not_ahead() -> None:
     tie = series(IRIS, 7), series("A", 7)
     assert row_for(Goal("work", ["A"], 1), *tie).verdict == "met"
