@@ -1,7 +1,7 @@
 """Measures Iris's CPU backend beside its peers, on the same work and in interleaved rounds.
 
 The exit status is 1 if Iris fails or any contender moves a wrong byte. A peer that cannot run is
-only listed, and a missed goal only marked.
+only listed, and a missed goal only marked. For GPUs, see `scripts/compare gpu --help`.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, collectives, heap, tables
+from . import chart, collectives, device_code, gpu, heap, tables
 from .isolation import namespace
 from .results import Results, describe_machine, load, save
 from .rounds import run_rounds, set_up
@@ -24,6 +24,7 @@ GROUPS = {
     for module in [
         heap,
         collectives,
+        device_code,
     ]
 }
 FOLDER = ROOT / "build-compare"
@@ -125,6 +126,6 @@ def main() -> int:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the contender is ended too
     try:
-        sys.exit(main())
+        sys.exit(gpu.main(sys.argv[2:]) if sys.argv[1:2] == ["gpu"] else main())
     except KeyboardInterrupt:
         sys.exit(130)
