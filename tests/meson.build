@@ -33,7 +33,8 @@ foreach name : ['arguments', 'buffer', 'completion', 'dealings', 'departures', '
                 'vendor']
   agent_sources += files('agents' / name + '.c')
 endforeach
-agent_sources += files('agents/hosts.c', 'agents/keys.c', 'agents/outages.c', 'agents/site.c')
+agent_sources += files('agents/hosts.c', 'agents/keys.c', 'agents/outages.c', 'agents/site.c',
+                       'agents/protection.c')
 test_programs += executable('agent_scenarios', agent_sources, dependencies: [iris_dep, threads, dl])
 
 # scripts/fuzz builds these. This puts them among the files that scripts/lint checks.

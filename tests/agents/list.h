@@ -15,14 +15,16 @@ GPU_SCENARIO(a_region_registered_twice_stays_until_deregistered_twice, 1, 0)
 SCENARIO(empty_regions_and_blocks_are_harmless, 1, 0)
 SCENARIO(a_name_belongs_to_one_region, 0, 0)
 GPU_SCENARIO(regions_are_listed_by_address_and_found_by_name, 0, 0)
+GPU_SCENARIO(nothing_lands_past_a_region_or_after_deregistering, 1, 0)
+GPU_SCENARIO(a_transfer_fails_once_its_local_memory_is_deregistered, 1, 0)
+GPU_SCENARIO(a_new_buffer_at_an_old_address_gives_new_bytes_or_an_error, 1, 0)
+
+/* protection.c */
 SCENARIO(read_only_memory_is_only_a_source, 1, 0)
 GPU_SCENARIO(a_region_registered_as_read_only_refuses_writes, 1, 0)
 SCENARIO(a_plain_copy_checks_its_ends, 0, 0)
 SCENARIO(memory_that_is_not_there_is_refused, 0, 0)
 SCENARIO(a_protected_page_is_found_in_the_middle_of_a_range, 0, 0)
-GPU_SCENARIO(nothing_lands_past_a_region_or_after_deregistering, 1, 0)
-GPU_SCENARIO(a_transfer_fails_once_its_local_memory_is_deregistered, 1, 0)
-GPU_SCENARIO(a_new_buffer_at_an_old_address_gives_new_bytes_or_an_error, 1, 0)
 
 /* kinds.c */
 GPU_SCENARIO(every_pair_of_memory_kinds_takes_its_path_between_processes, 1, 0)
