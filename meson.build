@@ -33,6 +33,7 @@ subdir('python')
 if not get_option('wheel')
   subdir('tools')
   subdir('bench')
+  alias_target('installed', programs)  # for scripts/install
   subdir('examples')
   subdir('tests')
 endif
