@@ -42,7 +42,12 @@ if have_cuda
     endforeach
     cuda_archs += 'sm_70' in known ? 'compute_70' : 'compute_75'
   endif
-  embed_command += 'NVCC=' + nvcc.full_path()
+  embedder = nvcc
+  if cuda_archs == ['stand-in']
+    embedder = find_program('stand-in-nvcc')
+    cuda_archs = ['sm_90']
+  endif
+  embed_command += 'NVCC=' + embedder.full_path()
   embed_targets += '--cuda=' + ','.join(cuda_archs)
 endif
 
