@@ -2,7 +2,7 @@ library_args = ['-DIRIS_VERSION="@0@"'.format(meson.project_version())]
 library_sources = files(
   'backend.c', 'courier.c', 'error.c', 'log.c', 'settings.c', 'system.c', 'thread.c', 'wait.c',
   'guarded_copy.c', 'intervals.c', 'process.c',
-  'cpu/cpu.c', 'cpu/fiber.c', 'cpu/lanes.c', 'cpu/memfd.c', 'cpu/pool.c', 'cpu/stream.c',
+  'cpu/copy.c', 'cpu/cpu.c', 'cpu/fiber.c', 'cpu/lanes.c', 'cpu/memfd.c', 'cpu/pool.c', 'cpu/stream.c',
   hwloc.found() ? 'topology_hwloc.c' : 'topology_flat.c',
 )
 

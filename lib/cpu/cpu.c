@@ -1,4 +1,5 @@
 /* The CPU backend's table. */
+#include "lib/cpu/copy.h"
 #include "lib/cpu/lanes.h"
 #include "lib/cpu/memfd.h"
 #include "lib/cpu/pool.h"
@@ -14,6 +15,7 @@ typedef struct cpu_driver {
     iris_driver base;
     iris_placement placement;
     iris_pool *pool;
+    iris_copy_history copies;
 } cpu_driver;
 
 typedef struct cpu_event {
@@ -34,7 +36,7 @@ static iris_status load(iris_driver **out)
     iris_device_facts *facts = &cpu->base.devices[0];
     iris_cpu_model(facts->name, sizeof facts->name);
     snprintf(facts->id, sizeof facts->id, "cpu");
-    facts->cache_size = iris_cpu_cache_size();
+    facts->cache_size = cpu->copies.cache_bytes = iris_cpu_cache_size();
     cpu->base.device_count = 1;
     cpu->base.preferred_device = -1;
     *out = &cpu->base;
@@ -93,8 +95,7 @@ static iris_status submit(iris_driver *driver, const iris_task *task, void *stre
 
 static iris_status run_copy(iris_driver *driver, const iris_task *task)
 {
-    (void)driver;
-    memcpy(task->to, task->from, task->bytes);
+    iris_cpu_copy(&cpu_of(driver)->copies, task->to, task->from, task->bytes);
     return IRIS_OK;
 }
 
