@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KERNEL_SPINS 8192
+#define KERNEL_SPINS 1024
 
 typedef struct start_up {
     iris_context *ctx;

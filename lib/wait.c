@@ -1,5 +1,7 @@
 #include "lib/wait.h"
 
+#include <iris/device/target.h>
+
 #include <sched.h>
 #include <time.h>
 
@@ -66,20 +68,11 @@ void iris_idle(uint64_t polls)
         iris_sleep(50e-6);
 }
 
-static void relax(void)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}
-
 bool iris_wait_more(iris_wait *wait)
 {
     if (!wait->patience.crowded && wait->polls < SPINS) {
         wait->polls++;
-        relax();
+        iris_relax_();
         return true;
     }
     const double now = iris_now();

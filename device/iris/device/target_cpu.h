@@ -155,16 +155,27 @@ IRIS_FUNCTION void iris_serve_(const iris_device *dev)
 #define iris_is_lowest_lane_of_(lanes) 1
 #define iris_from_first_lane_(value) (value)
 
+/* A loop that polls flat out fills the core with loads, which must all be undone when the line
+ * changes. */
+IRIS_FUNCTION void iris_relax_(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
 /* What a lane waits for may need this thread, and what a rank waits for may need this core. */
 IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
 {
     iris_serve_(dev);
-    if (iris_can_suspend_()) {
-        if (polls > dev->spins_ / 64 || iris_block_size_() > 1)
-            iris_suspend_(IRIS_THREAD);
-    } else if (polls > dev->spins_) {
+    if (iris_can_suspend_() && (polls > dev->spins_ / 64 || iris_block_size_() > 1))
+        iris_suspend_(IRIS_THREAD);
+    else if (polls > dev->spins_)
         dev->idle_(polls - dev->spins_);
-    }
+    else
+        iris_relax_();
 }
 
 /* Compilers treat an order that is not a literal as the strongest, which would hide races. */
