@@ -44,3 +44,13 @@ transfer_bench = executable('transfer_bench',
 )
 benchmark('transfer', transfer_bench, args: ['--validate'], timeout: 600)
 programs += transfer_bench
+
+# Contenders of scripts/compare, which builds them.
+executable('heap_iris', 'peers/heap_iris.c', dependencies: iris_dep, build_by_default: false)
+if mpi.found()
+  executable('heap_mpi', 'peers/heap_mpi.c', dependencies: mpi, build_by_default: false)
+  oshmem = cc.find_library('oshmem', required: false)
+  if oshmem.found() and cc.has_header('shmem.h', dependencies: mpi)
+    executable('heap_shmem', 'peers/heap_shmem.c', dependencies: [mpi, oshmem], build_by_default: false)
+  endif
+endif

@@ -58,7 +58,8 @@ class Run:
 @dataclass(frozen=True)
 class Goal:
     """One row: Iris is to be `times` as good as the best of `beside`, or with `strictly` better
-    than that. Without `times` the row is only reported.
+    than that. Without `times` the row is only reported, and may name one variant, as in
+    "Open MPI (osc sm)".
 
     `wording` replaces the usual words for the goal. A row with a `chart` label is in the chart.
     With `every_case`, Iris is compared only with figures of the same variant and case, and the pair

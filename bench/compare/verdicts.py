@@ -59,7 +59,12 @@ class Row:
 
 
 def best_variant(results: Results, work: str, contender: str) -> Series | None:
-    variants = [s for s in results.series if (s.work, s.contender) == (work, contender)]
+    variants = [
+        series
+        for series in results.series
+        if series.work == work
+        and contender in (series.contender, f"{series.contender} ({series.variant})")
+    ]
     return min(variants, key=median_cost, default=None)
 
 
