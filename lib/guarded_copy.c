@@ -159,3 +159,28 @@ bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
            copy_in_pieces((char *)to + head, (const char *)from + head, end - head, true, guard) &&
            copy_in_pieces((char *)to + end, (const char *)from + end, bytes - end, false, guard);
 }
+
+static uintptr_t scattered_side(const iris_block_copy *block, bool gathers)
+{
+    return (uintptr_t)(gathers ? block->from : block->to);
+}
+
+bool iris_guarded_copy_blocks(const iris_block_copy *blocks, size_t count, bool gathers,
+                              bool streaming, const iris_guard *guard)
+{
+    bool allowed = true;
+    for (size_t i = 0, touched = 1; allowed && i < count; i++) {
+        if (i % IRIS_TOUCH_BURST == 0)
+            for (; touched < count && touched < i + 2 * IRIS_TOUCH_BURST; touched++)
+                iris_touch_pages(scattered_side(&blocks[touched], gathers), blocks[touched].bytes);
+        const size_t ahead = i + iris_prefetch_distance(blocks[i].bytes);
+        if (ahead < count && gathers)
+            iris_prefetch_source((uintptr_t)blocks[ahead].from, blocks[ahead].bytes);
+        else if (ahead < count)
+            iris_prefetch_destination((uintptr_t)blocks[ahead].to, blocks[ahead].bytes, streaming);
+        allowed =
+            iris_guarded_copy(blocks[i].to, blocks[i].from, blocks[i].bytes, streaming, guard);
+    }
+    iris_copy_fence();
+    return allowed;
+}

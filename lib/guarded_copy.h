@@ -28,13 +28,33 @@ bool iris_copies_are_restartable(void);
 bool iris_guarded_copy(void *to, const void *from, size_t bytes, bool streaming,
                        const iris_guard *guard);
 
+typedef struct iris_block_copy {
+    char *to;
+    const char *from;
+    size_t bytes;
+} iris_block_copy;
+
+/* The same for blocks that are scattered on one side: the sources if it `gathers`. It fences. */
+bool iris_guarded_copy_blocks(const iris_block_copy *blocks, size_t count, bool gathers,
+                              bool streaming, const iris_guard *guard);
+
 void iris_copy_fence(void);
 
 /* Smaller blocks are never streamed. */
 #define IRIS_SMALL_BLOCK 1024
 
-/* Scattered blocks wait for page walks and their first lines, so those are asked for this many
- * blocks ahead. The hardware takes over after them. */
+/* A page walk holds the core up, but several can run at once. So the pages of this many scattered
+ * blocks are touched together, one burst ahead. */
+#define IRIS_TOUCH_BURST ((size_t)16)
+
+static inline void iris_touch_pages(uintptr_t block, size_t bytes)
+{
+    __builtin_prefetch((const void *)block);
+    __builtin_prefetch((const void *)(block + bytes - 1));
+}
+
+/* The first lines of a scattered block are asked for this many blocks ahead. The hardware takes
+ * over after them. */
 static inline size_t iris_prefetch_distance(size_t block_bytes)
 {
     return block_bytes < IRIS_SMALL_BLOCK ? 6 : 1;

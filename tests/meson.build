@@ -52,7 +52,7 @@ suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/fan_out.c', 'unit/half.c', 'unit/install.c',
   'unit/placement.c', 'unit/programs.c', 'unit/race_check.c',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
-  'unit/copy.c', 'unit/sharing.c',
+  'unit/copy.c', 'unit/sharing.c', 'unit/staging.c',
   'unit/agents.c',
   ucx.found() ? files('unit/across_hosts.c', 'unit/network.c') : [],
   c_args: [

@@ -3,6 +3,7 @@
 #include "lib/guarded_copy.h"
 #include "lib/process.h"
 #include "lib/sanitizer.h"
+#include "lib/wait.h"
 
 #include <string.h>
 
@@ -25,6 +26,13 @@ void iris_channel_acquires(const iris_channel *channel)
 {
     if (channel->in_process)
         iris_race_acquire(&race_token);
+}
+
+bool iris_channel_streams(iris_channel *channel, const iris_message *request, size_t bytes)
+{
+    const bool more = request->flags & IRIS_FLAG_MORE;
+    return !channel->is_remote &&
+           iris_staging_streams(&channel->staging, bytes, more, more ? iris_now() : 0);
 }
 
 void iris_channel_send(iris_channel *channel, iris_message *message)

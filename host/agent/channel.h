@@ -4,6 +4,7 @@
 #define IRIS_HOST_AGENT_CHANNEL_H
 
 #include "host/agent/protocol.h"
+#include "host/agent/staging.h"
 #include "lib/sanitizer.h"
 
 #include <stdatomic.h>
@@ -71,6 +72,7 @@ struct iris_channel {
      * behind them grows whenever the initiator shuts one. */
     _Atomic uint64_t *gates;
     _Atomic uint64_t *own_access, *other_access;
+    iris_staging staging;
 };
 
 /* The race check cannot be told to look away from UCX's copy alone. */
@@ -79,6 +81,9 @@ static inline bool iris_may_lend(const iris_channel *channel, uint32_t parts, si
     return channel->is_remote && parts == 1 && payload_bytes >= IRIS_LEND_FROM &&
            !iris_race_check_is_on();
 }
+
+/* Whether the payload for a read or a write goes into the channel around the cache. */
+bool iris_channel_streams(iris_channel *channel, const iris_message *request, size_t bytes);
 
 /* Fills in the size of a reserved message, and sends it. */
 void iris_channel_send(iris_channel *channel, iris_message *message);

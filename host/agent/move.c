@@ -171,6 +171,17 @@ static const iris_piece *piece_ahead(const iris_walk *walk, const iris_piece *pi
     return walk->at.piece + distance < walk->transfer->piece_count ? piece + distance : NULL;
 }
 
+static void touch_mapped(const iris_walk *walk)
+{
+    const iris_transfer *transfer = walk->transfer;
+    const size_t first = walk->at.piece + IRIS_TOUCH_BURST;
+    for (size_t i = first; i < least(first + IRIS_TOUCH_BURST, transfer->piece_count); i++) {
+        const iris_piece *piece = &transfer->pieces[i];
+        iris_touch_pages(piece->local, piece->bytes);
+        iris_touch_pages(piece->remote + walk->route.shift, piece->bytes);
+    }
+}
+
 static void prefetch_mapped(const iris_walk *walk, const iris_piece *ahead, bool streaming)
 {
     if (!ahead)
@@ -190,6 +201,8 @@ static void copy_mapped(iris_walk *walk, iris_piece *piece, iris_turn *turn)
         const iris_guard guard = {&peer->serials[piece->remote_slot], walk->route.remote_serial};
         const size_t bytes = least(piece->bytes - walk->at.offset, IRIS_TURN_BYTES);
         char *local = local_address(walk, piece), *mapped = mapped_address(walk, piece);
+        if (walk->at.piece % IRIS_TOUCH_BURST == 0)
+            touch_mapped(walk);
         prefetch_mapped(walk, piece_ahead(walk, piece), streaming);
         if (!iris_guarded_copy(piece->is_write ? mapped : local, piece->is_write ? local : mapped,
                                bytes, streaming, &guard)) {
@@ -261,21 +274,19 @@ static iris_status copy_on_gpu(iris_walk *walk, iris_turn *turn)
 }
 
 static iris_status pack(iris_peer *peer, int device, const iris_message *message,
-                        char *const sources[])
+                        iris_block_copy *blocks)
 {
-    const iris_part *parts = iris_parts_of(message);
     char *staged = iris_payload_of(message);
-    for (uint32_t i = 0; i < message->parts; staged += parts[i++].bytes) {
-        if (device >= 0) {
-            IRIS_TRY(iris_copier_add(&peer->copier, device, staged, sources[i], parts[i].bytes,
+    for (uint32_t i = 0; i < message->parts; staged += blocks[i++].bytes) {
+        blocks[i].to = staged;
+        if (device >= 0)
+            IRIS_TRY(iris_copier_add(&peer->copier, device, staged, blocks[i].from, blocks[i].bytes,
                                      IRIS_TO_HOST));
-            continue;
-        }
-        const size_t ahead = i + iris_prefetch_distance(parts[i].bytes);
-        if (ahead < message->parts)
-            iris_prefetch_source((uintptr_t)sources[ahead], parts[ahead].bytes);
-        iris_guarded_copy(staged, sources[i], parts[i].bytes, false, &(iris_guard){0});
     }
+    if (device < 0)
+        iris_guarded_copy_blocks(
+            blocks, message->parts, true,
+            iris_channel_streams(peer->channel, message, message->payload_bytes), &(iris_guard){0});
     return IRIS_OK;
 }
 
@@ -294,11 +305,11 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
     const iris_cursor start = walk->at;
     uint32_t total = 0;
     const uint32_t first_slot = piece->local_slot;
-    char *sources[IRIS_MAX_PARTS];
+    iris_block_copy blocks[IRIS_MAX_PARTS];
     do {
         const uint32_t bytes =
             (uint32_t)least(piece->bytes - walk->at.offset, IRIS_MAX_PAYLOAD - total);
-        sources[message->parts] = local_address(walk, piece);
+        blocks[message->parts] = (iris_block_copy){NULL, local_address(walk, piece), bytes};
         iris_parts_of(message)[message->parts++] = (iris_part){
             piece->remote + walk->at.offset, walk->route.remote_serial, piece->remote_slot, bytes};
         total += bytes;
@@ -306,20 +317,20 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_turn *t
     } while (total < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
              (piece = continue_leg(walk)) && piece->is_write == is_write);
 
-    message->payload_bytes = is_write ? total : 0;
-    if (device < 0 && iris_may_lend(peer->channel, message->parts, message->payload_bytes))
-        peer->channel->ops->lend(
-            peer->channel, (iris_lent){sources[0], first_slot,
-                                       peer->agent->memory.regions.slots[first_slot]->serial});
-    else if (is_write)
-        IRIS_TRY(iris_copier_finish(&peer->copier, pack(peer, device, message, sources)));
-    iris_turn_spend(turn, message->payload_bytes + (size_t)message->parts * PIECE_COST);
     if (is_streamed(transfer))
         message->flags |= IRIS_FLAG_STREAMING;
     if (iris_walk_piece(walk))
         message->flags |= IRIS_FLAG_MORE;
     if (iris_walk_piece(walk) && peer->requests - peer->replies > IRIS_MOST_REQUESTS / 2)
         message->flags |= IRIS_FLAG_LAZY;
+    message->payload_bytes = is_write ? total : 0;
+    if (device < 0 && iris_may_lend(peer->channel, message->parts, message->payload_bytes))
+        peer->channel->ops->lend(
+            peer->channel, (iris_lent){blocks[0].from, first_slot,
+                                       peer->agent->memory.regions.slots[first_slot]->serial});
+    else if (is_write)
+        IRIS_TRY(iris_copier_finish(&peer->copier, pack(peer, device, message, blocks)));
+    iris_turn_spend(turn, message->payload_bytes + (size_t)message->parts * PIECE_COST);
     iris_request_send(transfer, message, start, total);
     return IRIS_OK;
 }
@@ -365,25 +376,25 @@ iris_status iris_transfer_move(iris_transfer *transfer, iris_turn *turn)
     return walk_on(transfer, turn, move_pieces);
 }
 
+/* A reply has the parts of its request, so no more than IRIS_MAX_PARTS. */
 static iris_status unpack(iris_walk *walk, const char *data, size_t left)
 {
     iris_transfer *transfer = walk->transfer;
-    const bool streaming = is_streamed(transfer);
+    iris_block_copy blocks[IRIS_MAX_PARTS];
+    size_t count = 0;
     for (size_t bytes; left; left -= bytes, data += bytes) {
         iris_piece *piece = iris_walk_piece(walk);
         const iris_region *region;
         IRIS_TRY(iris_local_region(transfer, piece, &region));
         bytes = least(piece->bytes - walk->at.offset, left);
-        const iris_piece *ahead = piece_ahead(walk, piece);
-        if (ahead && region->gpu < 0)
-            iris_prefetch_destination(ahead->local, ahead->bytes, streaming);
         if (region->gpu >= 0)
             IRIS_TRY(iris_copier_add(&transfer->peer->copier, region->gpu,
                                      local_address(walk, piece), data, bytes, IRIS_FROM_HOST));
         else
-            iris_guarded_copy(local_address(walk, piece), data, bytes, streaming, &(iris_guard){0});
+            blocks[count++] = (iris_block_copy){local_address(walk, piece), data, bytes};
         iris_walk_pass(walk, piece, bytes);
     }
+    iris_guarded_copy_blocks(blocks, count, false, is_streamed(transfer), &(iris_guard){0});
     return IRIS_OK;
 }
 
@@ -394,7 +405,6 @@ iris_status iris_transfer_land(iris_transfer *transfer, const iris_sent *sent, c
     pthread_rwlock_rdlock(&peer->agent->tables);
     const iris_status status = iris_copier_finish(
         &peer->copier, unpack(&(iris_walk){transfer, sent->start}, data, sent->bytes));
-    iris_copy_fence();
     pthread_rwlock_unlock(&peer->agent->tables);
     transfer->post.gpu_calls += peer->copier.calls;
     return status;

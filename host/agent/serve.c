@@ -27,29 +27,27 @@ static iris_status check_parts(const iris_regions *table, const iris_message *re
 }
 
 static iris_status copy_parts(iris_agent *agent, const iris_message *request, char *staged,
-                              const iris_guard *guard)
+                              bool streaming, const iris_guard *guard)
 {
     const bool is_write = request->type == IRIS_MESSAGE_WRITE;
-    const bool streaming = is_write && request->flags & IRIS_FLAG_STREAMING;
     const iris_part *parts = iris_parts_of(request);
     if (!iris_guard_allows(guard))
         return iris_fail_too_late();
+    iris_block_copy blocks[IRIS_MAX_PARTS];
+    size_t count = 0;
     for (uint32_t i = 0; i < request->parts; staged += parts[i++].bytes) {
         const int gpu = agent->memory.regions.slots[parts[i].slot]->gpu;
         char *own = (char *)(uintptr_t)parts[i].address;
-        char *to = is_write ? own : staged;
-        const char *from = is_write ? staged : own;
-        const size_t ahead = i + iris_prefetch_distance(parts[i].bytes);
-        if (ahead < request->parts && is_write)
-            iris_prefetch_destination(parts[ahead].address, parts[ahead].bytes, streaming);
-        else if (ahead < request->parts)
-            iris_prefetch_source(parts[ahead].address, parts[ahead].bytes);
-        if (gpu >= 0)
-            IRIS_TRY(iris_copier_add(&agent->copier, gpu, to, from, parts[i].bytes,
+        const iris_block_copy block = {is_write ? own : staged, is_write ? staged : own,
+                                       parts[i].bytes};
+        if (gpu < 0)
+            blocks[count++] = block;
+        else
+            IRIS_TRY(iris_copier_add(&agent->copier, gpu, block.to, block.from, block.bytes,
                                      is_write ? IRIS_FROM_HOST : IRIS_TO_HOST));
-        else if (!iris_guarded_copy(to, from, parts[i].bytes, streaming, guard))
-            return iris_fail_too_late();
     }
+    if (!iris_guarded_copy_blocks(blocks, count, !is_write, streaming, guard))
+        return iris_fail_too_late();
     /* Setting a GPU's batch up can take a while. */
     return agent->copier.batch && !iris_guard_allows(guard) ? iris_fail_too_late() : IRIS_OK;
 }
@@ -100,9 +98,12 @@ iris_status iris_serve_copy(iris_guest *guest, const iris_message *request, iris
         channel->ops->lend(channel, (iris_lent){(const void *)(uintptr_t)first->address,
                                                 first->slot, first->serial});
     } else if (status == IRIS_OK) {
+        const bool streaming = is_write ? request->flags & IRIS_FLAG_STREAMING
+                                        : iris_channel_streams(channel, request, bytes);
+        char *staged = iris_payload_of(is_write ? request : reply);
         iris_access_begin(channel, &channel->gates[IRIS_WINDOW], !on_gpu);
         iris_race_look_away(true);
-        status = copy_parts(agent, request, iris_payload_of(is_write ? request : reply), &guard);
+        status = copy_parts(agent, request, staged, streaming, &guard);
         iris_race_look_away(false);
         status = iris_copier_finish(&agent->copier, status);
         iris_access_end(channel);
