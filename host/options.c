@@ -4,14 +4,20 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LARGEST_OPTIONS 4096
+#define LARGEST_STRUCT 4096
+
+static iris_status check_size(const char *what, size_t size, const char *initialiser)
+{
+    if (size < sizeof size || size > LARGEST_STRUCT || size % sizeof(int))
+        return iris_fail(IRIS_ERR_ARGUMENT, "%s.size is %zu; start from %s", what, size,
+                         initialiser);
+    return IRIS_OK;
+}
 
 iris_status iris_options_copy(const void *options, const char *initialiser, void *out, size_t room)
 {
     const size_t size = *(const size_t *)options;
-    if (size < sizeof size || size > LARGEST_OPTIONS || size % sizeof(int))
-        return iris_fail(IRIS_ERR_ARGUMENT, "options.size is %zu; start from %s", size,
-                         initialiser);
+    IRIS_TRY(check_size("options", size, initialiser));
     for (size_t i = room; i < size; i++)
         if (((const char *)options)[i])
             return iris_fail(IRIS_ERR_UNSUPPORTED,
@@ -19,6 +25,15 @@ iris_status iris_options_copy(const void *options, const char *initialiser, void
                              "; upgrade the library",
                              i);
     memcpy(out, options, size < room ? size : room);
+    return IRIS_OK;
+}
+
+iris_status iris_info_copy(void *info, const char *initialiser, const void *known, size_t room)
+{
+    const size_t size = *(const size_t *)info;
+    IRIS_TRY(check_size("info", size, initialiser));
+    memcpy((char *)info + sizeof size, (const char *)known + sizeof size,
+           (size < room ? size : room) - sizeof size);
     return IRIS_OK;
 }
 

@@ -1,7 +1,6 @@
 /* What a context can say about itself. */
 #include "host/context.h"
-
-#include <string.h>
+#include "host/options.h"
 
 int iris_rank(const iris_context *ctx)
 {
@@ -31,12 +30,8 @@ static iris_status describe_rank(const iris_context *ctx, int rank, iris_rank_in
     IRIS_NEED(ctx);
     IRIS_NEED(info);
     IRIS_TRY(iris_check_rank(ctx, "rank", rank));
-    if (info->size < sizeof info->size || info->size > 4096)
-        return iris_fail(IRIS_ERR_ARGUMENT, "info.size is %zu; start from IRIS_RANK_INFO_INIT",
-                         info->size);
     const iris_member *member = &ctx->members[rank];
     const iris_rank_info known = {
-        .size = info->size,
         .backend = ctx->driver->backend->name,
         .host = member->host,
         .device_name = member->device.name,
@@ -49,8 +44,7 @@ static iris_status describe_rank(const iris_context *ctx, int rank, iris_rank_in
         .processors = member->device.processors,
         .mapped = ctx->heap.window.views[rank].base != NULL,
     };
-    memcpy(info, &known, known.size < sizeof known ? known.size : sizeof known);
-    return IRIS_OK;
+    return iris_info_copy(info, "IRIS_RANK_INFO_INIT", &known, sizeof known);
 }
 
 iris_status iris_get_rank_info(const iris_context *ctx, int rank, iris_rank_info *info)

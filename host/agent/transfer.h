@@ -133,6 +133,29 @@ void iris_transfer_enqueue(iris_transfer *transfer);
 /* With this thread's error text. The transfer ends in a later turn, unless it was still waiting. */
 void iris_transfer_fail(iris_transfer *transfer, iris_status status);
 
+/* help.c */
+
+#define IRIS_POST_BYTES ((size_t)256 << 10) /* moved before a post returns */
+
+/* These two hold the peer's lock, and leave the rest to the agent's thread. */
+void iris_help_first_turn(iris_transfer *transfer, double now);
+void iris_help_last_turn(iris_peer *peer, size_t budget);
+
+/* Takes one turn if the transfer is being tested in a tight loop. */
+void iris_help_if_polled(iris_transfer *transfer);
+void iris_help_await_end(iris_transfer *transfer, double deadline);
+
+/* outcome.c */
+
+/* IRIS_PENDING, or how the last post ended, with its text as this thread's. */
+iris_status iris_transfer_outcome(iris_transfer *transfer);
+
+static inline iris_status iris_transfer_report(const iris_transfer *transfer, const char *call,
+                                               iris_status status)
+{
+    return iris_agent_report(transfer ? transfer->peer->agent : NULL, call, status);
+}
+
 /* route.c */
 
 typedef struct iris_route {
