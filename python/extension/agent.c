@@ -162,6 +162,11 @@ static PyObject *close_agent(iris_py_agent *self, PyObject *unused)
         Py_RETURN_NONE;
     while (self->state == IRIS_PY_CLOSING)
         nap();
+    if (self->left_exposed)
+        return iris_py_fail(IRIS_ERR_TIMEOUT,
+                            "agent %R closed while a peer was stalled, which may still use its "
+                            "memory; keep that until the peer has ended",
+                            self->name);
     if (self->state == IRIS_PY_CLOSED)
         Py_RETURN_NONE;
     self->state = IRIS_PY_CLOSING;
@@ -172,6 +177,7 @@ static PyObject *close_agent(iris_py_agent *self, PyObject *unused)
     const iris_status status = finish(self, &lost);
     PyEval_RestoreThread(thread);
     self->state = IRIS_PY_CLOSED;
+    self->left_exposed = status != IRIS_OK;
     PyObject *result = iris_py_none_or_raise(status);
     /* A peer that could not be shut out may yet write, so then the memory is never freed. */
     if (result)
@@ -187,7 +193,7 @@ static void destroy(PyObject *object)
     iris_py_agent *self = (iris_py_agent *)object;
     PyObject *type, *value, *trace;
     PyErr_Fetch(&type, &value, &trace);
-    PyObject *result = close_agent(self, NULL);
+    PyObject *result = self->state == IRIS_PY_OPEN ? close_agent(self, NULL) : Py_NewRef(Py_None);
     if (!result)
         PyErr_WriteUnraisable(self->name);
     Py_XDECREF(result);

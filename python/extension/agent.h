@@ -17,6 +17,7 @@ typedef struct iris_py_agent {
         IRIS_PY_CLOSING,
         IRIS_PY_CLOSED
     } state;
+    bool left_exposed;   /* closing could not shut every peer out */
     unsigned calls;      /* that are in the library now, without the GIL */
     unsigned generation; /* of the process, which a fork changes */
     PyObject *name;

@@ -27,12 +27,45 @@ PyObject *iris_py_sync(PyObject *self, PyObject *stream)
     return iris_py_end_with_none(&call, iris_stream_sync(call.context->ctx, handle));
 }
 
+/* A rank with bad arguments still takes its turn, so that the call fails on all ranks. */
+static void refuse(iris_py_context *context, iris_status (*bad_call)(iris_context *, iris_stream),
+                   iris_stream stream)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    iris_py_call call = {0};
+    if (iris_py_begin(&call, context, true) == 0)
+        iris_py_end(&call, bad_call(context->ctx, stream));
+    if (!call.interrupted) {
+        PyErr_Restore(type, value, traceback);
+        return;
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+}
+
+/* The library refuses these two, and tells the other ranks. */
+
+static iris_status refuse_in_stream(iris_context *ctx, iris_stream stream)
+{
+    return iris_broadcast(ctx, NULL, NULL, 0, -1, stream);
+}
+
+static iris_status refuse_on_host(iris_context *ctx, iris_stream unused)
+{
+    (void)unused;
+    return iris_host_broadcast(ctx, NULL, 0, -1);
+}
+
 PyObject *iris_py_host_broadcast(PyObject *self, PyObject *args)
 {
     Py_buffer data;
     int root;
-    if (!PyArg_ParseTuple(args, "w*i", &data, &root))
+    if (!PyArg_ParseTuple(args, "w*i", &data, &root)) {
+        refuse((iris_py_context *)self, refuse_on_host, NULL);
         return NULL;
+    }
     iris_py_call call;
     PyObject *result = NULL;
     if (iris_py_begin(&call, (iris_py_context *)self, true) == 0)
@@ -126,26 +159,9 @@ static iris_status run(iris_context *ctx, const request *call)
         return iris_reduce_scatter(ctx, dst, src, call->count, dtype, op, call->stream);
     case ALL_REDUCE:
         return iris_all_reduce(ctx, dst, src, call->count, dtype, op, call->stream);
-    default: /* The library refuses this call, and tells the other ranks. */
-        return iris_broadcast(ctx, NULL, NULL, 0, -1, call->stream);
+    default:
+        return refuse_in_stream(ctx, call->stream);
     }
-}
-
-/* A rank with bad arguments still takes its turn, so that the call fails on all ranks. */
-static void refuse(iris_py_context *context, iris_stream stream)
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    iris_py_call call = {0};
-    if (iris_py_begin(&call, context, true) == 0)
-        iris_py_end(&call, run(context->ctx, &(request){REFUSAL, .stream = stream}));
-    if (!call.interrupted) {
-        PyErr_Restore(type, value, traceback);
-        return;
-    }
-    Py_XDECREF(type);
-    Py_XDECREF(value);
-    Py_XDECREF(traceback);
 }
 
 static int to_int(PyObject *number, long *out)
@@ -170,7 +186,7 @@ PyObject *iris_py_collective(PyObject *self, PyObject *const *args, Py_ssize_t c
     PyObject *result = NULL;
     if (PyErr_Occurred() || to_int(args[3], &what.detail) < 0 ||
         !prepare(context, args[1], args[2], &what))
-        refuse(context, what.stream);
+        refuse(context, refuse_in_stream, what.stream);
     else if (iris_py_begin(&call, context, true) == 0)
         result = iris_py_end_with_none(&call, run(context->ctx, &what));
     Py_XDECREF(what.dst.keeper);

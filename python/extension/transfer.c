@@ -121,9 +121,11 @@ static PyObject *test_request(transfer *self, PyObject *argument)
     if (check_process(self) < 0 || iris_py_read_integer(argument, "the index", &index) < 0)
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
+    /* A request can fail while the rest of its batch runs on. */
+    const bool has_ended = iris_transfer_test(self->handle) != IRIS_PENDING;
     const iris_status status = iris_transfer_test_request(self->handle, index);
     PyEval_RestoreThread(thread);
-    self->is_unsettled &= status == IRIS_OK || status == IRIS_PENDING;
+    self->is_unsettled &= !has_ended || status == IRIS_OK;
     return tell_whether_done(status);
 }
 

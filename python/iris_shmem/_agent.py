@@ -135,7 +135,9 @@ class Agent:
 
         self._handle = start(name, listen_address=address, listen_port=port, network=network)
         # Closing an agent frees what it allocated, and an array must outlive that.
-        self._allocator = functools.cache(lambda: start("allocator"))
+        # The allocator has no peers, so it is kept off the network that a variable may name.
+        nowhere = "127.0.0.1" if os.environ.get("IRIS_AGENT_NETWORK") else None
+        self._allocator = functools.cache(lambda: start("allocator", network=nowhere))
         self._gpus = _Gpus(gpu)
         self.name = name
         self.backend, port, _ = self._handle.facts()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import sys
 import threading
 import time
 import warnings
@@ -24,7 +25,8 @@ def interruptibly(
     call: Callable[..., Result], *arguments: object, timeout: float = float("inf")
 ) -> Result:
     """Lets Ctrl-C end the wait for a call, which then finishes by itself in another thread."""
-    if threading.current_thread() is not threading.main_thread():
+    # Before Python 3.12, starting a thread while the interpreter ends waits for ever.
+    if sys.is_finalizing() or threading.current_thread() is not threading.main_thread():
         return call(*arguments)
     results: list[Result] = []
     errors: list[BaseException] = []

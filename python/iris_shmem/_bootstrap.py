@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -11,6 +12,9 @@ from typing import Any, NamedTuple
 
 from ._errors import ArgumentError, TimeoutError, UnsupportedError
 
+AllGather = Callable[[bytes, float], bytes]
+
+_COMPLAINT_BYTES = 160
 _MPI_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 # MPI cannot cancel a collective, so the buffers of one that was given up stay for good.
@@ -20,7 +24,7 @@ _unfinished_gathers: list[object] = []
 class Bootstrap(NamedTuple):
     rank: int
     size: int
-    all_gather: Callable[[bytes, float], bytes]
+    all_gather: AllGather
     gpu: int | None = None  # the one that the launcher or the process group implies
 
 
@@ -53,6 +57,31 @@ def find_ranks(group: Any) -> Bootstrap:
             ) from error
         return _over_mpi(MPI, MPI.COMM_WORLD)
     return _ALONE
+
+
+def with_complaint(all_gather: AllGather, size: int, complaint: str) -> AllGather:
+    """Sends a complaint, or none, along with the first step, at which one fails every rank."""
+    is_first = True
+
+    def gather(mine: bytes, timeout: float) -> bytes:
+        nonlocal is_first
+        if not is_first:
+            return all_gather(mine, timeout)
+        is_first = False
+        text = complaint.encode(errors="replace")[:_COMPLAINT_BYTES].ljust(_COMPLAINT_BYTES)
+        if complaint:
+            with contextlib.suppress(TimeoutError):
+                all_gather(text + mine, timeout)
+            raise ArgumentError(complaint)
+        everything = all_gather(text + mine, timeout)
+        each = len(everything) // size
+        parts = [everything[rank * each : (rank + 1) * each] for rank in range(size)]
+        for rank, part in enumerate(parts):
+            if theirs := part[:_COMPLAINT_BYTES].decode(errors="replace").rstrip():
+                raise ArgumentError(f"on rank {rank}: {theirs}")
+        return b"".join(part[_COMPLAINT_BYTES:] for part in parts)
+
+    return gather
 
 
 _ALONE = Bootstrap(0, 1, lambda mine, timeout: mine)

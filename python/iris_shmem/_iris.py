@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._collectives import Collectives
-from ._rank import Backend
+from ._options import Backend
 from ._tensors import Tensors
 
 

@@ -5,24 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import math
-import operator
-import os
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from . import _core
-from ._bootstrap import find_ranks
+from ._bootstrap import find_ranks, with_complaint
 from ._errors import ArgumentError, Error, MismatchError, UnsupportedError
 from ._log import logger
+from ._options import Backend, choose_gpu, read_options
 
 if TYPE_CHECKING:
     import torch
 
-Backend = Literal["auto", "cpu", "cuda", "hip"]
 _Self = TypeVar("_Self", bound="Rank")
 
 # To the library, stream 0 means "complete on return". CUDA has this other name for the default one.
@@ -33,36 +30,6 @@ def look_up(choices: Mapping[str, int], what: str, name: str) -> int:
     if not isinstance(name, str) or name not in choices:
         raise ArgumentError(f"{what} is {name!r}; expected one of {list(choices)}")
     return choices[name]
-
-
-def _to_heap_size(heap_size: Any) -> int:
-    if heap_size is None:
-        return 0
-    whole = isinstance(heap_size, float) and heap_size.is_integer()
-    size = int(heap_size) if whole else operator.index(heap_size)
-    if not 0 < size <= sys.maxsize:
-        raise ArgumentError(f"heap_size is {heap_size}; expected bytes, from 1 to 2**63 - 1")
-    return size
-
-
-def _to_timeout(timeout: float | None) -> float:
-    if timeout is not None and not timeout > 0:
-        raise ArgumentError(f"timeout is {timeout}; expected seconds above 0, or math.inf for none")
-    return -1 if timeout == math.inf else timeout or 0
-
-
-def _choose_gpu(asked: int | None, implied: int | None) -> int:
-    """-1 leaves it to the library."""
-    if asked is not None:
-        if not 0 <= asked < 1 << 16:
-            raise ArgumentError(f"gpu is {asked}; expected a device's ordinal")
-        return asked
-    if os.environ.get("IRIS_GPU"):
-        return -1
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and torch.cuda.current_device():
-        return int(torch.cuda.current_device())
-    return -1 if implied is None else implied
 
 
 class Rank:
@@ -82,9 +49,14 @@ class Rank:
         gpu: int | None = None,
         timeout: float | None = None,
     ) -> None:
-        options = _to_heap_size(heap_size), _to_timeout(timeout), backend
+        options, complaint = read_options(
+            heap_size=heap_size, timeout=timeout, backend=backend, gpu=gpu
+        )
         rank, size, all_gather, implied_gpu = find_ranks(group)
-        context = _core.Context(rank, size, all_gather, *options, _choose_gpu(gpu, implied_gpu))
+        if complaint and size == 1:
+            raise ArgumentError(complaint)
+        options["gpu"] = choose_gpu(options["gpu"], implied_gpu)
+        context = _core.Context(rank, size, with_complaint(all_gather, size, complaint), **options)
         self._context = context
         self._gpu = context.gpu
         self._collective_stream = 0

@@ -296,3 +296,13 @@ def test_a_long_run_keeps_every_block_and_may_not_leave_its_region(agent):
     assert np.array_equal(copy, source[2::3])
     with pytest.raises(NotFoundError, match=f"block {count - 1} of its run"):
         peer.prepare(Blocks(start + 2, 2, None, count, 3))
+
+
+def test_allocating_stays_off_the_network_that_a_variable_names(monkeypatch):
+    monkeypatch.setenv("IRIS_AGENT_NETWORK", "no-such-link")
+    try:
+        agent = Agent("here", network="127.0.0.1")
+    except iris_shmem.UnsupportedError:
+        pytest.skip("needs a build with UCX")
+    with agent:
+        assert agent.array(3).tolist() == [0, 0, 0]

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import iris_shmem
@@ -14,6 +15,7 @@ from agent_support import (
     pattern,
     remote_target,
     run_python,
+    start_python,
     stop,
     until,
 )
@@ -121,3 +123,70 @@ for number in range(100):
         events = [agent.next_event(SECONDS) for _ in range(101)]
     assert [event.data[-1] for event in events[:-1]] == list(range(100))
     assert events[-1].kind == "left"
+
+
+def test_a_dropped_batch_finishes_though_one_of_its_requests_was_refused(stalled):
+    agent, process, peer, data, _ = stalled
+    whole, nowhere = peer.region("data"), iris_shmem.Blocks(0, 1, "nothing")
+    batch = peer.batch([("read", data, whole), ("read", data[:1], nowhere)]).post()
+    with pytest.raises(iris_shmem.NotFoundError):
+        batch.request_done(1)
+    del batch
+    process.send_signal(signal.SIGCONT)
+    with pytest.warns(RuntimeWarning, match="request 1"):
+        peer.notify(b"behind it", SECONDS)
+        agent.close()
+    assert np.array_equal(data, pattern(REMOTE_BYTES, 7))
+
+
+def test_destructors_may_clean_up_while_the_interpreter_ends():
+    program = """
+import os, sys, iris_shmem
+from iris_shmem.nixl import nixl_agent
+class Owner:
+    def __init__(self):
+        self.agent, self.nixl, self.write = iris_shmem.Agent("owner"), nixl_agent("nixl"), os.write
+        self.region = self.agent.register(bytearray(8))
+    def __del__(self):
+        self.nixl.invalidate_local_metadata("127.0.0.1", self.port)
+        self.region.deregister()
+        self.agent.close()
+        self.write(1, b"cleaned up")
+owner = Owner()
+owner.port = int(sys.argv[1])
+"""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert run_python("-c", program, listener.getsockname()[1]) == "cleaned up"
+
+
+def test_after_a_failed_close_no_call_says_that_the_memory_is_safe():
+    program = """
+import sys, iris_shmem
+agent = iris_shmem.Agent("writer")
+peer, data = agent.add_peer(sys.argv[1]), agent.register(bytearray(16 << 20))
+write = peer.transfer("write", data, peer.region("data"))
+write.post().wait()
+print(flush=True)
+while True:
+    write.post().wait()
+"""
+    unstoppable_copies = {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}
+
+    def stop_a_writer_and_close():
+        agent = Agent("here", timeout=0.2)
+        region = agent.register(agent.array(16 << 20, np.uint8), "data")
+        with start_python("-c", program, agent.metadata(), **unstoppable_copies) as writer:
+            try:
+                assert writer.stdout.readline() == "\n"
+                time.sleep(0.01)
+                stop(writer)
+                agent.close()  # succeeds if the writer was between two copies
+            except TimeoutError:
+                return agent, region
+            finally:
+                writer.kill()
+
+    agent, region = until(stop_a_writer_and_close)
+    for call in (agent.close, region.deregister):
+        with pytest.raises(TimeoutError, match="may still use its memory"):
+            call()

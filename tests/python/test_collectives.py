@@ -99,6 +99,9 @@ def test_what_would_need_pickling_fails_on_all_ranks(shmem):
             shmem.broadcast(value)
     with pytest.raises(iris_shmem.ArgumentError, match="root is 2"):
         shmem.broadcast(1, 2)
+    for bad in (None, 1 << 40):
+        with pytest.raises((TypeError, OverflowError) if shmem.cur_rank else iris_shmem.Error):
+            shmem.broadcast(1, bad if shmem.cur_rank else 0)
     assert shmem.broadcast(shmem.cur_rank, source_rank=1) == 1
 
 

@@ -73,6 +73,20 @@ def test_ranks_that_disagree_all_fail_and_can_start_again(world):
         assert again.heap_size == 1 << 20 and again.get_cu_count() > 0
 
 
+@on_ranks()
+def test_one_ranks_bad_option_fails_all_and_they_can_start_again(world):
+    for name, value in [("heap_size", 0), ("timeout", "soon"), ("backend", 1), ("gpu", 0.5)]:
+        options = {"heap_size": 1 << 20, "timeout": 20}
+        if world.cur_rank == 1:
+            with pytest.raises(iris_shmem.ArgumentError, match=f"{name} is {value!r}"):
+                iris_shmem.iris(**{**options, name: value})
+        else:
+            with pytest.raises(iris_shmem.ArgumentError, match=f"on rank 1: {name} is {value!r}"):
+                iris_shmem.iris(**options)
+    with iris_shmem.iris(1 << 20) as again:
+        assert again.broadcast(world.cur_rank, 1) == 1
+
+
 @pytest.mark.parametrize(
     "options, cause",
     [

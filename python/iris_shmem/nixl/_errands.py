@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -39,6 +40,8 @@ class Errands:
         self._is_ending = False
 
     def add(self, purpose: str, address: str, port: int, only: object = None) -> None:
+        if sys.is_finalizing():  # no thread can start, and peers have seen the agent leave
+            return
         listener = (address, port)
         patience = 0 if purpose == "invalidate" else _RETRY_SECONDS
         errand = (purpose, only, time.monotonic() + patience)
