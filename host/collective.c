@@ -3,6 +3,7 @@
 
 #define BYTES_PER_BLOCK_ON_CPU ((uint64_t)256 << 10)
 #define BYTES_PER_BLOCK_ON_GPU ((uint64_t)16 << 10)
+#define CPU_LINE_BYTES 64
 #define LARGEST_CPU_SLOT ((uint64_t)128 << 10)
 /* A smaller piece is better pulled, which leaves it in the cache of the core that will use it. */
 #define LEAST_FANNED_PIECE ((uint64_t)128 << 10)
@@ -123,7 +124,11 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
     iris_collective_args *args = &plan->spanning.call;
     const uint64_t ranks = (uint64_t)ctx->size;
     const bool on_cpu = iris_is_cpu(ctx->driver);
-    args->small = piece <= args->mailbox_bytes - sizeof(iris_envelope);
+    /* On a CPU, a payload that does not fit into the envelope's line starts at the next. */
+    args->payload_offset = on_cpu && sizeof(iris_envelope) + piece > CPU_LINE_BYTES
+                               ? CPU_LINE_BYTES
+                               : sizeof(iris_envelope);
+    args->small = piece <= args->mailbox_bytes - args->payload_offset;
     args->piece_bytes = args->span_bytes = piece;
     args->fans_out = on_cpu && piece >= LEAST_FANNED_PIECE &&
                      (kind == IRIS_KIND_BROADCAST || kind == IRIS_KIND_ALL_GATHER);

@@ -49,6 +49,12 @@ IRIS_FUNCTION void copy_together(thread_place me, char *to, const char *from, ui
     iris_copy_lanes_(to, from, bytes, iris_afresh_(me.lane), iris_afresh_(me.lanes));
 }
 
+IRIS_FUNCTION void reduce_for_call(reduction *work, uint64_t signature)
+{
+    reduce(work, IRIS_INT32 + IRIS_SIGNATURE_DTYPE(signature),
+           IRIS_SUM + IRIS_SIGNATURE_OP(signature));
+}
+
 IRIS_FUNCTION uint32_t finding_of(iris_status status)
 {
     return status == IRIS_OK ? 0 : status == IRIS_ERR_PEER ? FOUND_PEER_GONE : FOUND_TIMEOUT;

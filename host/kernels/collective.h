@@ -59,10 +59,11 @@ typedef struct iris_collective_args {
     const char *src;
     iris_offsets offsets;
     uint64_t signature;
-    uint64_t piece_bytes; /* what one rank gets from another; for a large all-reduce, a slice */
-    uint64_t span_bytes;  /* a block's share of a piece */
-    uint64_t slot_bytes;  /* of staging */
-    uint32_t small;       /* the pieces travel in the mailboxes */
+    uint64_t piece_bytes;    /* what one rank gets from another; for a large all-reduce, a slice */
+    uint64_t span_bytes;     /* a block's share of a piece */
+    uint64_t slot_bytes;     /* of staging */
+    uint32_t small;          /* the pieces travel in the mailboxes */
+    uint32_t payload_offset; /* in a mailbox */
     uint32_t streaming;
     uint32_t fans_out; /* on a CPU: if every dst is in the heap, whoever reads writes to all */
 } iris_collective_args;

@@ -69,6 +69,11 @@ IRIS_FUNCTION iris_envelope *mailbox(const call_args *args, thread_place me, int
     return mailbox_in(args, me.shared->call, sender);
 }
 
+IRIS_FUNCTION char *payload_of(const call_args *args, iris_envelope *box)
+{
+    return (char *)box + (IRIS_TARGET_CPU ? args->payload_offset : sizeof *box);
+}
+
 /* Field by field: a choice between the two structs makes clang copy all arguments to scratch. */
 IRIS_FUNCTION iris_offsets offsets_of(const call_args *args, thread_place me, int rank)
 {
@@ -99,8 +104,8 @@ IRIS_FUNCTION void post(const call_args *args, thread_place me)
     for (int distance = is_alone(me);
          args->small && sends(args, own) && distance < args->dev.num_ranks; distance++) {
         const int rank = rank_after(args, distance);
-        copy_together(me, on_rank(args, box + 1, rank), args->src + source_offset(args, rank),
-                      args->piece_bytes);
+        copy_together(me, on_rank(args, payload_of(args, box), rank),
+                      args->src + source_offset(args, rank), args->piece_bytes);
     }
     sync_block(me);
     FOR_EACH_RANK_IN_PARALLEL (rank) {
@@ -176,7 +181,7 @@ IRIS_FUNCTION void locate_pieces(const call_args *args, thread_place me, int sta
         if (is_alone(me) && rank == own)
             shared->from[rank] = args->src + within;
         else if (args->small)
-            shared->from[rank] = (const char *)(mailbox(args, me, rank) + 1);
+            shared->from[rank] = payload_of(args, mailbox(args, me, rank));
         else if (staged)
             shared->from[rank] = staging_slot(args, me, step, rank);
         else
@@ -220,8 +225,7 @@ IRIS_FUNCTION void take_pieces(const call_args *args, thread_place me, int stage
                           ranks,        takes_two_shots(args) ? ranks : 1,
                           bytes,        args->streaming && !staged,
                           me.lane,      me.lanes};
-        reduce(&work, IRIS_INT32 + IRIS_SIGNATURE_DTYPE(args->signature),
-               IRIS_SUM + IRIS_SIGNATURE_OP(args->signature));
+        reduce_for_call(&work, args->signature);
         return;
     }
     for (int distance = 0; distance < ranks; distance++) {
@@ -321,38 +325,7 @@ IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
 }
 
 #if IRIS_TARGET_CPU
-#define MOST_CLAIMED_BYTES 320
-
-/* The peers are done with the mailboxes of the next call. Taking their lines over now hides half of
- * that call's latency behind the host's work. It is likely to be of the same size. */
-IRIS_FUNCTION void claim_next_mailboxes(const call_args *args, thread_place me)
-{
-    const iris_envelope *box = mailbox_in(args, me.shared->call + 1, args->dev.rank);
-    const uint64_t bytes = sizeof *box + args->piece_bytes;
-    for (int distance = 1; distance < args->dev.num_ranks; distance++) {
-        const char *theirs = on_rank(args, box, rank_after(args, distance));
-        for (uint64_t at = 0; at < bytes && at < MOST_CLAIMED_BYTES; at += LINE_BYTES)
-            prefetch_for_writing(theirs + at);
-    }
-}
-
-void iris_run_small_collective(const iris_collective_args *args)
-{
-    iris_collective_shared shared;
-    const thread_place me = {.lanes = 1, .blocks = 1, .shared = &shared};
-    if (!begin_call(args, me))
-        return;
-    post(args, me);
-    const uint32_t found = read_envelopes(args, me);
-    claim_next_mailboxes(args, me);
-    if (found >= FOUND_TIMEOUT)
-        withdraw(args, me);
-    if (!found) {
-        locate_pieces(args, me, 0, 0, 0);
-        take_pieces(args, me, 0, 0, args->piece_bytes);
-    }
-    count_call(args, me, found, shared.step);
-}
+#include "small_on_cpu.h"
 #endif
 
 IRIS_KERNEL(iris_signal_kernel, iris_signal_args, args)

@@ -76,8 +76,7 @@ static
                 uint64_t signature, uint32_t lane, uint32_t lanes)
 {
     reduction work = {from, to, inputs, 1, bytes, 0, lane, lanes};
-    reduce(&work, IRIS_INT32 + IRIS_SIGNATURE_DTYPE(signature),
-           IRIS_SUM + IRIS_SIGNATURE_OP(signature));
+    reduce_for_call(&work, signature);
 }
 
 IRIS_FUNCTION void reduce_rows(const span_args *args, thread_place me, char *to, const char *first,

@@ -126,7 +126,7 @@ static void check_movement(const buffers *all, enum movement kind, enum layout l
 
 void collectives_move_the_right_bytes(world *w)
 {
-    static const size_t pieces[] = {0, 1, 48, 2160, 2161, 16497, 300001};
+    static const size_t pieces[] = {0, 1, 48, 49, 2112, 2113, 16497, 300001};
     const buffers all = new_buffers(w);
     int round = 0;
     for (size_t p = 0; p < COUNT_OF(pieces); p++)
@@ -407,6 +407,22 @@ void a_graph_replays_with_new_data(world *w)
     }
     OK(iris_graph_destroy(w->ctx, graph));
     FAILS(iris_graph_launch(w->ctx, graph, stream), IRIS_ERR_ARGUMENT, "already destroyed");
+}
+
+/* On a CPU these are two pieces of code, which have to agree on the mailboxes. */
+void a_call_on_a_stream_pairs_with_one_without(world *w)
+{
+    char *src = allocate(w, 4 * KIB), *dst = allocate(w, 4 * KIB);
+    iris_stream stream;
+    OK(iris_stream_create(w->ctx, &stream));
+    for (int round = 0; round < 20; round++) {
+        const reduction job = {IRIS_INT32, IRIS_SUM, 12 + (size_t)(round / 2 % 2), false, round};
+        upload_inputs(w, &job, (place){w, src});
+        OK(iris_all_reduce(w->ctx, dst, src, job.count, job.dtype, job.op,
+                           (round + w->rank) % 2 ? stream : NULL));
+        OK(iris_stream_sync(w->ctx, stream));
+        expect_results(w, &job, (place){w, dst});
+    }
 }
 
 void collective_counts_pass_32_bits(world *w)

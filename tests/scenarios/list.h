@@ -76,6 +76,7 @@ SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
 SCENARIO(each_collective_path_runs_twice, ON(3) | ON_HOSTS, 0)
 SCENARIO(collectives_use_several_cpu_threads, ON(3) | ON_HOSTS, CPU_ONLY)
 SCENARIO(a_graph_replays_with_new_data, ON(2) | ON(3) | ON_HOSTS, 0)
+SCENARIO(a_call_on_a_stream_pairs_with_one_without, ON(2), CPU_ONLY)
 SCENARIO(collective_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
 
 /* collective_errors.c */
