@@ -25,7 +25,7 @@ static iris_status survey(start_up *start, iris_application *application)
         iris_settings_warn_unknown(&ctx->logger);
     IRIS_TRY(iris_driver_load((enum iris_backend_choice)ctx->settings.backend, &ctx->logger,
                               &ctx->driver));
-    IRIS_TRY(iris_topology_load(ctx->driver->device_count > 1, &start->topology));
+    IRIS_TRY(iris_topology_load(&start->topology));
     return iris_apply(ctx->driver, &ctx->settings, start->topology, application);
 }
 

@@ -12,8 +12,7 @@ typedef struct iris_topology iris_topology;
 
 extern const char iris_topology_source[];
 
-/* Finding PCI devices is slow, so it is done only `with_gpus`. */
-iris_status iris_topology_load(bool with_gpus, iris_topology **out);
+iris_status iris_topology_load(iris_topology **out);
 void iris_topology_free(iris_topology *topology);
 
 /* The CPUs that the launcher bound the calling thread to. */

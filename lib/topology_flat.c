@@ -3,9 +3,8 @@
 
 const char iris_topology_source[] = "none (built without hwloc)";
 
-iris_status iris_topology_load(bool with_gpus, iris_topology **out)
+iris_status iris_topology_load(iris_topology **out)
 {
-    (void)with_gpus;
     *out = NULL;
     return IRIS_OK;
 }

@@ -1,8 +1,11 @@
 #include "lib/topology.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
+#include <hwloc/linux.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 const char iris_topology_source[] = "hwloc";
@@ -12,10 +15,10 @@ struct iris_topology {
     hwloc_bitmap_t scratch;
 };
 
-iris_status iris_topology_load(bool with_gpus, iris_topology **out)
+iris_status iris_topology_load(iris_topology **out)
 {
     /* These plug-ins would start GPU runtimes, call on an X server or, for pci, leak a table of
-     * names. hwloc finds PCI devices on Linux without them. */
+     * names. */
     static const char *const unwanted[] = {"cuda",      "nvml", "rsmi", "opencl",
                                            "levelzero", "gl",   "pci"};
     iris_topology *topology = calloc(1, sizeof *topology);
@@ -27,9 +30,6 @@ iris_status iris_topology_load(bool with_gpus, iris_topology **out)
         hwloc_topology_set_components(topology->machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                       unwanted[i]);
     hwloc_topology_set_flags(topology->machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-    if (with_gpus)
-        hwloc_topology_set_type_filter(topology->machine, HWLOC_OBJ_PCI_DEVICE,
-                                       HWLOC_TYPE_FILTER_KEEP_ALL);
     topology->scratch = hwloc_bitmap_alloc();
     if (!topology->scratch || hwloc_topology_load(topology->machine) != 0) {
         const iris_status status =
@@ -73,12 +73,19 @@ void iris_topology_binding(const iris_topology *topology, cpu_set_t *cpus)
         as_cpu_set(hwloc_topology_get_allowed_cpuset(topology->machine), cpus);
 }
 
+/* hwloc would read the configuration of every PCI device to learn the same, which is slow. */
 void iris_topology_near_pci(const iris_topology *topology, const char *pci, cpu_set_t *cpus)
 {
-    hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(topology->machine, pci);
-    hwloc_obj_t home = device ? hwloc_get_non_io_ancestor_obj(topology->machine, device)
-                              : hwloc_get_root_obj(topology->machine);
-    as_cpu_set(home->cpuset, cpus);
+    hwloc_const_bitmap_t all = hwloc_get_root_obj(topology->machine)->cpuset;
+    char path[80];
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%.16s/local_cpus", pci);
+    for (char *letter = path; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    if (hwloc_linux_read_path_as_cpumask(path, topology->scratch) != 0 ||
+        hwloc_bitmap_iszero(topology->scratch))
+        hwloc_bitmap_fill(topology->scratch);
+    hwloc_bitmap_and(topology->scratch, topology->scratch, all);
+    as_cpu_set(topology->scratch, cpus);
 }
 
 static bool touches(hwloc_obj_t core, hwloc_const_bitmap_t cpus)

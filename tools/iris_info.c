@@ -31,7 +31,7 @@ static iris_status examine(finding *found)
 {
     iris_driver *driver = found->driver;
     iris_topology *topology;
-    IRIS_TRY(iris_topology_load(!iris_is_cpu(driver), &topology));
+    IRIS_TRY(iris_topology_load(&topology));
     for (int device = 0; device < driver->device_count; device++) {
         cpu_set_t near;
         iris_topology_near_pci(topology, driver->devices[device].pci, &near);

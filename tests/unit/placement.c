@@ -17,7 +17,7 @@ static iris_topology *two_packages(void)
     if (strcmp(iris_topology_source, "hwloc") != 0)
         cr_skip_test("needs hwloc");
     setenv("HWLOC_SYNTHETIC", "package:2 [numa] core:4 pu:2", 1);
-    cr_assert_eq(iris_topology_load(false, &topology), IRIS_OK);
+    cr_assert_eq(iris_topology_load(&topology), IRIS_OK);
     return topology;
 }
 
