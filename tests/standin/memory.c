@@ -15,6 +15,7 @@
 #define SLOTS 128
 #define SLOT_BYTES (SIM_MEMORY + SIM_GRANULE)
 #define ARENA_BYTES (SLOTS * SLOT_BYTES)
+#define DIRTY_BYTES (12 * SIM_GRANULE) /* into a heap, past the library's own part */
 #define MAX_IMPORTERS 72
 
 /* Shared by all who map the memory; it follows the data. */
@@ -159,6 +160,17 @@ void sim_return_memory(int gpu, size_t bytes)
     used[gpu] -= bytes;
 }
 
+/* Fresh pages are most of what a short test costs, so beyond the start only a sample is filled. */
+void sim_soil(int fd, size_t bytes)
+{
+    char dirt[4096];
+    memset(dirt, SIM_DIRT, sizeof dirt);
+    for (size_t at = 0; at < bytes && at < DIRTY_BYTES;
+         at += at < SIM_GRANULE / 2 ? sizeof dirt : SIM_GRANULE / 8)
+        RULE(pwrite(fd, dirt, bytes - at < sizeof dirt ? bytes - at : sizeof dirt, (off_t)at) > 0,
+             "the stand-in needs memory");
+}
+
 int sim_allocate(int gpu, enum sim_kind kind, size_t bytes, uintptr_t *out)
 {
     sim_unsafe_call(__func__);
@@ -171,7 +183,7 @@ int sim_allocate(int gpu, enum sim_kind kind, size_t bytes, uintptr_t *out)
     slot *entry = map(kind, fd, (handle){getpid(), fd, gpu, sim_new_id(), bytes}, gpu);
     ledger_of(entry)->serial = entry->memory.serial;
     *out = address_of(entry);
-    memset((void *)sim_alias(*out), SIM_DIRT, bytes < SIM_DIRTY_BYTES ? bytes : SIM_DIRTY_BYTES);
+    sim_soil(fd, bytes);
     pthread_mutex_unlock(&lock);
     return SIM_OK;
 }

@@ -14,8 +14,6 @@
 #define SIM_PROCESSORS 2
 #define SIM_NUMA_NODES 2
 #define SIM_GRANULE ((size_t)2 << 20)
-/* New device memory is not zero: this much of it is filled. */
-#define SIM_DIRTY_BYTES (3 * SIM_GRANULE)
 #define SIM_DIRT 0xa5
 
 /* Both vendors use these numbers. */
@@ -81,6 +79,8 @@ typedef struct sim_pointer {
 } sim_pointer;
 
 sim_pointer sim_describe(uintptr_t address);
+/* New device memory is not zero. */
+void sim_soil(int fd, size_t bytes);
 int sim_allocate(int gpu, enum sim_kind kind, size_t bytes, uintptr_t *out);
 bool sim_take_memory(int gpu, size_t bytes);
 void sim_return_memory(int gpu, size_t bytes);

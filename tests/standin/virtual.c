@@ -80,14 +80,11 @@ static sim_chunk *new_chunk(label described, int fd, bool imported)
 
 static int new_memory(const label *described)
 {
-    const size_t dirty = described->size < SIM_DIRTY_BYTES ? described->size : SIM_DIRTY_BYTES;
     const int fd = memfd_create("stand-in chunk", MFD_CLOEXEC);
     RULE(fd >= 0 &&
              pwrite(fd, described, sizeof *described, (off_t)described->size) == sizeof *described,
          "the stand-in needs a memfd");
-    void *start = mmap(NULL, dirty, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    RULE(start != MAP_FAILED, "the stand-in needs to map memory");
-    munmap(memset(start, SIM_DIRT, dirty), dirty);
+    sim_soil(fd, described->size);
     return fd;
 }
 
