@@ -31,6 +31,9 @@ Test(install, programs_build_against_it_through_pkg_config_and_cmake)
                "'add_executable(hello)' 'iris_add_kernels(hello SOURCES hello.c " CMAKE_GPUS
                ")' 'target_link_libraries(hello Iris::iris)' >CMakeLists.txt && "
                "cmake -B out -DCMAKE_PREFIX_PATH=$PWD/moved && cmake --build out && out/hello");
+    EXPECT_RUN(
+        1, "hello.cpp needs CXX among the languages",
+        "cp hello.c hello.cpp && sed -i 's/hello.c /hello.cpp /' CMakeLists.txt && cmake -B out");
 }
 
 Test(install, the_library_links_no_gpu_runtime_or_mpi_and_exports_what_its_headers_declare)
