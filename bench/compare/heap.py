@@ -35,8 +35,7 @@ def read_matrices(work: str, output: str) -> list[Figure]:
 def best_figures(output: str) -> list[Figure]:
     """A program gives many figures for each work. Noise only slows, so its best one counts."""
     worst_first = sorted(json_lines(output), key=lambda f: -cost(f.value, f.unit))
-    best = {(figure.work, figure.contender): figure for figure in worst_first}
-    return [best[key] for key in sorted(best)]
+    return list({(figure.work, figure.contender): figure for figure in worst_first}.values())
 
 
 def runs(shop: Workshop) -> list[Run]:
@@ -88,7 +87,7 @@ GOALS = [
     Goal("Fetch-add", [MPI], 10, chart="Fetch-add"),
     Goal("Fetch-add", [SHMEM], 5, chart="Fetch-add"),
     Goal(SIGNAL, ["bare flag"], 1 / 1.1, wording="within 1.1"),
-    Goal(SIGNAL, [SHMEM, UCX], 1, strictly=True, chart=SIGNAL),
+    Goal(SIGNAL, [SHMEM, UCX], 1, strictly=True, chart=SIGNAL, by_best_round=True),
     Goal(write_name(256 * MIB), [MPI], 1.5),
     Goal(write_name(256 * MIB), [f"{MPI} (osc sm)"]),
     Goal(write_name(256 * MIB), [SHMEM, UCX], 1, chart=write_name(256 * MIB)),
@@ -97,6 +96,10 @@ GOALS = [
         for kind, peers in (("cached", [MPI, SHMEM, UCX]), ("not cached", [MPI, SHMEM]))
         for size in WRITE_SIZES
     ),
+    *(
+        Goal(write_name(MIB, f"{kind}, then read there"), [MPI, SHMEM], by_best_round=True)
+        for kind in ("cached", "not cached")
+    ),
 ]
 
-GROUP = Group("heap", "Access to a peer's heap", runs, GOALS, rounds=9)
+GROUP = Group("heap", "Access to a peer's heap", runs, GOALS, rounds=7)

@@ -62,6 +62,8 @@ class Goal:
     "Open MPI (osc sm)".
 
     `wording` replaces the usual words for the goal. A row with a `chart` label is in the chart.
+    `by_best_round` is for work whose time depends several-fold on which cores a run happens to get,
+    where medians of separate programs would compare their luck.
     With `every_case`, Iris is compared only with figures of the same variant and case, and the pair
     with the least ratio counts.
     """
@@ -72,6 +74,7 @@ class Goal:
     strictly: bool = False
     wording: str = ""
     chart: str = ""
+    by_best_round: bool = False
     every_case: bool = False
 
     def is_met_by(self, ratio: float) -> bool:

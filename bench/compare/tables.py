@@ -27,12 +27,13 @@ def figure_text(series: Series, unit: bool = True) -> str:
 def cells(row: Row) -> list[str]:
     unit = row.iris.unit if row.iris else None
     peers = (f"{peer.contender} {figure_text(peer, peer.unit != unit)}" for peer in row.peers)
+    least, greatest = min(row.ratios, default=0), max(row.ratios, default=0)
     return [
-        row.goal.work,
+        row.goal.work + (", best round" if row.goal.by_best_round else ""),
         figure_text(row.iris) if row.iris else "",
         "; ".join(peers),
         rounded(row.ratio) if row.ratio else "",
-        f"{rounded(min(row.ratios))} to {rounded(max(row.ratios))}" if row.ratios else "",
+        f"{rounded(least)} to {rounded(greatest)}" if least < greatest else "",
         f"{row.goal}: {row.verdict}" if str(row.goal) and row.verdict else "",
     ]
 

@@ -15,7 +15,7 @@ PORT = 13337
 MEDIAN_COLUMN, MEAN_COLUMN = 2, 4  # microseconds for one put; the better of them counts
 
 SHORT_TESTS = [(SIGNAL, 8), *((write_name(size, "cached"), size) for size in WRITE_SIZES)]
-TESTS = [*SHORT_TESTS * 2, (write_name(256 * MIB), 256 * MIB), *SHORT_TESTS * 2]
+TESTS = [*SHORT_TESTS * 2, (write_name(256 * MIB), 256 * MIB), *SHORT_TESTS]
 
 
 def flags_for(work: str, size: int) -> str:

@@ -80,6 +80,18 @@ def worst_case(goal: Goal, results: Results) -> Row:
     return min(pairs, key=lambda row: row.ratio or math.inf, default=Row(goal, None, []))
 
 
+def best_round(series: Series) -> Series:
+    values = (value for value in series.values if value is not None)
+    return replace(series, values=[min(values, key=lambda value: cost(value, series.unit))])
+
+
+def best_case(goal: Goal, results: Results) -> Row:
+    if goal.by_best_round:
+        results = replace(results, series=[best_round(series) for series in results.series])
+    found = filter(None, (best_variant(results, goal.work, name) for name in goal.beside))
+    return Row(goal, best_variant(results, goal.work, IRIS), sorted(found, key=median_cost))
+
+
 def judge(goals: Sequence[Goal], results: Results) -> list[Row]:
     """A row for each goal, and then one for each other work that was measured."""
     others: dict[str, list[str]] = {}
@@ -88,10 +100,7 @@ def judge(goals: Sequence[Goal], results: Results) -> list[Row]:
             peers = others.setdefault(series.work, [])
             if series.contender not in (IRIS, *peers):
                 peers.append(series.contender)
-    rows = []
-    for goal in [*goals, *(Goal(work, peers) for work, peers in others.items())]:
-        found = filter(None, (best_variant(results, goal.work, name) for name in goal.beside))
-        iris = best_variant(results, goal.work, IRIS)
-        row = Row(goal, iris, sorted(found, key=median_cost))
-        rows.append(worst_case(goal, results) if goal.every_case else row)
-    return rows
+    return [
+        worst_case(goal, results) if goal.every_case else best_case(goal, results)
+        for goal in [*goals, *(Goal(work, peers) for work, peers in others.items())]
+    ]

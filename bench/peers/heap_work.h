@@ -32,7 +32,7 @@
 #define DATA_BYTES (256 * MIB)
 #define WINDOW_BYTES (DATA_OFFSET + DATA_BYTES)
 
-#define PASSES 3
+#define PASSES 2
 #define WRONG_DATA 3
 
 static inline double now(void)
@@ -178,9 +178,10 @@ static inline void write_all(const library *lib, const char *source, size_t shif
 static inline void measure_writes(const library *lib, const char *source, writes plan)
 {
     static size_t calls;
-    const size_t shift = calls++ * PAGE % (2 * MIB), total = plan.cached ? 32 * MIB : DATA_BYTES;
-    if (plan.cached)
-        write_all(lib, source, shift, plan, 4 * plan.bytes);
+    const size_t shift = calls++ * PAGE % (2 * MIB);
+    const size_t total = !plan.cached ? DATA_BYTES : plan.consumed ? 16 * MIB : 64 * MIB;
+    if (plan.cached) /* after other work, a core takes milliseconds to reach its rate */
+        write_all(lib, source, shift, plan, 2 * total);
     const double start = now();
     write_all(lib, source, shift, plan, total);
     const double seconds = now() - start;

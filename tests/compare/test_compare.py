@@ -49,14 +49,20 @@ def test_more_is_better_only_for_a_rate_and_times_are_converted() -> None:
 def test_the_best_variant_of_the_best_peer_counts() -> None:
     peers = series("A", 6), series("B", 9, variant="slow"), series("B", 4, variant="fast")
     row = row_for(Goal("work", ["A", "B"], 2.5), series(IRIS, 2), *peers)
-    assert tables.cells(row)[2:] == ["B 4 (fast); A 6", "2.00", "2.00 to 2.00", "2.5: missed"]
+    assert tables.cells(row)[2:] == ["B 4 (fast); A 6", "2.00", "", "2.5: missed"]
 
 
 def test_the_worst_of_every_case_counts_and_cases_are_not_mixed() -> None:
     quiet = series(IRIS, 1, variant="quiet"), series("A", 4, variant="quiet")
     noisy = series(IRIS, 10, variant="noisy"), series("A", 20, variant="noisy")
     row = row_for(Goal("work", ["A"], 3, every_case=True), *quiet, *noisy)
-    assert tables.cells(row)[1:] == ["10 ns", "A 20 (noisy)", "2.00", "2.00 to 2.00", "3: missed"]
+    assert tables.cells(row)[1:] == ["10 ns", "A 20 (noisy)", "2.00", "", "3: missed"]
+
+
+def test_best_rounds_need_not_be_the_same_round() -> None:
+    measured = series(IRIS, 4, 20, 20), series("A", 9, 9, 9), series("B", 30, None, 6)
+    row = row_for(Goal("work", ["A", "B"], by_best_round=True), *measured)
+    assert tables.cells(row)[:4] == ["work, best round", "4 ns", "B 6; A 9", "1.50"]
 
 
 def test_a_tie_is_not_behind_but_not_ahead() -> None:
