@@ -11,150 +11,17 @@
 /* The arguments are large, and these kernels hoist what they need themselves. */
 #define IRIS_NO_ARGS_COPY_
 
-#include "call.h"
+#include "mailboxes.h"
 
-#define FOR_EACH_RANK_IN_PARALLEL(rank) \
-    for (int rank = (int)me.lane; rank < args->dev.num_ranks; rank += (int)me.lanes)
-
-IRIS_FUNCTION int takes_two_shots(const call_args *args)
-{
-    return kind_of(args) == IRIS_KIND_ALL_REDUCE && !args->small;
-}
-
-IRIS_FUNCTION int fans_out(const call_args *args)
-{
-    return IRIS_TARGET_CPU && args->fans_out;
-}
-
-IRIS_FUNCTION int sends(const call_args *args, int rank)
-{
-    return kind_of(args) != IRIS_KIND_BROADCAST || rank == IRIS_SIGNATURE_ROOT(args->signature);
-}
-
-/* Where the piece for a rank starts in `src`. */
-IRIS_FUNCTION uint64_t source_offset(const call_args *args, int rank)
-{
-    const int kind = kind_of(args);
-    const int scatters =
-        kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER || takes_two_shots(args);
-    return scatters ? (uint64_t)rank * args->piece_bytes : 0;
-}
-
-/* How much of the piece for a rank lies in [begin, end). An all-reduce's last slices may be
- * short. */
-IRIS_FUNCTION uint64_t bytes_within(const call_args *args, int rank, uint64_t begin, uint64_t end)
-{
-    const uint64_t start = takes_two_shots(args) ? source_offset(args, rank) : 0;
-    const uint64_t total = IRIS_SIGNATURE_BYTES(args->signature);
-    end = end < args->piece_bytes ? end : args->piece_bytes;
-    end = start + end < total ? start + end : total;
-    return end > start + begin ? end - start - begin : 0;
-}
-
-/* The ranks in an order that differs on each, so that no link gets all the traffic at once. */
-IRIS_FUNCTION int rank_after(const call_args *args, int distance)
-{
-    const int rank = args->dev.rank + distance;
-    return rank < args->dev.num_ranks ? rank : rank - args->dev.num_ranks;
-}
-
-IRIS_FUNCTION iris_envelope *mailbox_in(const call_args *args, uint64_t call, int sender)
-{
-    const uint64_t index = call % 2 * (uint64_t)args->dev.num_ranks + (uint64_t)sender;
-    return (iris_envelope *)(void *)(args->mailboxes + index * args->mailbox_bytes);
-}
-
-IRIS_FUNCTION iris_envelope *mailbox(const call_args *args, thread_place me, int sender)
-{
-    return mailbox_in(args, me.shared->call, sender);
-}
-
-IRIS_FUNCTION char *payload_of(const call_args *args, iris_envelope *box)
-{
-    return (char *)box + (IRIS_TARGET_CPU ? args->payload_offset : sizeof *box);
-}
-
-/* Field by field: a choice between the two structs makes clang copy all arguments to scratch. */
-IRIS_FUNCTION iris_offsets offsets_of(const call_args *args, thread_place me, int rank)
-{
-    const iris_offsets own = args->offsets;
-    const iris_offsets theirs = *(const iris_offsets *)(const void *)(mailbox(args, me, rank) + 1);
-    const int is_own = rank == args->dev.rank;
-    const iris_offsets chosen = {is_own ? own.src : theirs.src, is_own ? own.dst : theirs.dst};
-    return chosen;
-}
+#if IRIS_TARGET_CPU
+#include "small_on_cpu.h"
+#endif
 
 IRIS_FUNCTION char *staging_slot(const call_args *args, thread_place me, uint64_t step, int sender)
 {
     const uint64_t row = step % 2 * me.blocks + me.block;
     return args->staging +
            (row * (uint64_t)args->dev.num_ranks + (uint64_t)sender) * args->slot_bytes;
-}
-
-/* A CPU's block is one thread. It takes the rank's piece for itself straight from `src`. */
-IRIS_FUNCTION int is_alone(thread_place me)
-{
-    return IRIS_TARGET_CPU && me.lanes == 1;
-}
-
-IRIS_FUNCTION void post(const call_args *args, thread_place me)
-{
-    const int own = args->dev.rank;
-    iris_envelope *box = mailbox(args, me, own);
-    for (int distance = is_alone(me);
-         args->small && sends(args, own) && distance < args->dev.num_ranks; distance++) {
-        const int rank = rank_after(args, distance);
-        copy_together(me, on_rank(args, payload_of(args, box), rank),
-                      args->src + source_offset(args, rank), args->piece_bytes);
-    }
-    sync_block(me);
-    FOR_EACH_RANK_IN_PARALLEL (rank) {
-        iris_envelope *theirs = (iris_envelope *)(void *)on_rank(args, box, rank);
-        if (rank == own)
-            continue;
-        if (!args->small)
-            *(iris_offsets *)(void *)(theirs + 1) = args->offsets;
-        iris_store64_(&theirs->signature, args->signature, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
-        iris_store64_(&theirs->call, me.shared->call, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
-    }
-}
-
-/* Every block reads every envelope, so all blocks of all ranks come to the same conclusion. */
-IRIS_FUNCTION uint32_t read_envelopes(const call_args *args, thread_place me)
-{
-    uint32_t found = 0;
-    FOR_EACH_RANK_IN_PARALLEL (rank) {
-        const iris_envelope *box = mailbox(args, me, rank);
-        if (rank != args->dev.rank) {
-            found |= finding_of(iris_await_(&args->dev, IRIS_SITE_("a collective"), &box->call, 1,
-                                            IRIS_CMP_GE, me.shared->call, NULL, rank));
-            if (found >= FOUND_TIMEOUT)
-                break;
-            const uint64_t theirs = iris_load64_(&box->signature, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
-            if (theirs != args->signature) {
-                found |= FOUND_MISMATCH;
-                if (me.block == 0 && kind_of(args) != IRIS_KIND_REFUSED)
-                    iris_report_(&args->dev, iris_site_at_("", "", 0), IRIS_FAULT_MISMATCH_, box,
-                                 rank, 0, args->signature, theirs);
-                continue;
-            }
-        }
-        if (!args->small && offsets_of(args, me, rank).src == IRIS_NOT_DIRECT)
-            found |= FOUND_NOT_DIRECT;
-        if (fans_out(args) && offsets_of(args, me, rank).dst == IRIS_NOT_DIRECT)
-            found |= FOUND_DST_OUTSIDE;
-    }
-    return share_findings(args, me, found);
-}
-
-/* A rank that comes too late must not take up an offer of buffers that are no longer there. */
-IRIS_FUNCTION void withdraw(const call_args *args, thread_place me)
-{
-    FOR_EACH_RANK_IN_PARALLEL (rank) {
-        iris_store64_(on_rank(args, &mailbox(args, me, args->dev.rank)->signature, rank),
-                      IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0), IRIS_RELEASE,
-                      IRIS_SCOPE_SYSTEM);
-    }
 }
 
 IRIS_FUNCTION void push_to_staging(const call_args *args, thread_place me, uint64_t step,
@@ -323,10 +190,6 @@ IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
     if (me.lane == 0)
         count_call(args, me, found, step);
 }
-
-#if IRIS_TARGET_CPU
-#include "small_on_cpu.h"
-#endif
 
 IRIS_KERNEL(iris_signal_kernel, iris_signal_args, args)
 {
