@@ -5,8 +5,8 @@
 #define BYTES_PER_BLOCK_ON_GPU ((uint64_t)16 << 10)
 #define CPU_LINE_BYTES 64
 #define LARGEST_CPU_SLOT ((uint64_t)128 << 10)
-/* A smaller piece is better pulled, which leaves it in the cache of the core that will use it. */
-#define LEAST_FANNED_PIECE ((uint64_t)128 << 10)
+/* A smaller piece is too little to share out among the ranks. */
+#define LEAST_FANNED_PIECE ((uint64_t)8 << 10)
 
 typedef struct request {
     enum iris_collective_kind kind;

@@ -137,12 +137,12 @@ void collectives_move_the_right_bytes(world *w)
     OK(iris_finalize(all.other.ctx));
 }
 
-/* On a CPU, pieces fan out from 128 KiB, and are streamed once they outgrow the cache. */
+/* On a CPU, pieces fan out from 8 KiB, and are streamed once they outgrow the cache. */
 void large_pieces_arrive_at_any_alignment(world *w)
 {
     const buffers all = new_buffers(w);
     int round = 0;
-    for (size_t piece = 128 * KIB - 1; piece <= 128 * KIB; piece++)
+    for (size_t piece = 8 * KIB - 1; piece <= 8 * KIB; piece++)
         for (enum layout layout = IN_HEAP; layout <= SKEWED; layout++)
             for (enum movement kind = BROADCAST; kind <= ALL_GATHER; kind++)
                 check_movement(&all, kind, layout, piece, round++);
@@ -350,7 +350,7 @@ void each_collective_path_runs_twice(world *w)
         check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, IN_PLACE);
         check_reduction(&all, &(reduction){IRIS_FLOAT32, IRIS_SUM, 30001, false, round}, OUTSIDE);
         check_movement(&all, ALL_TO_ALL, IN_PLACE, 40000, round);
-        check_movement(&all, BROADCAST, IN_PLACE, 128 * KIB, round);
+        check_movement(&all, BROADCAST, IN_PLACE, 8 * KIB, round);
     }
     OK(iris_finalize(all.other.ctx));
 }
