@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from .plan import IRIS, Figure, Goal, Group, Run
+from .plan import IRIS, KIB, MIB, Figure, Goal, Group, Run, size_text
 from .workshop import Workshop, on_two_ranks
 
 MPI = "Open MPI"
-KIB, MIB = 1 << 10, 1 << 20
 
 # Otherwise each of Open MPI's large reductions maps and faults in a new buffer.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
@@ -44,11 +43,6 @@ LARGE_COPIES = {
     "all_gather": "All-gather of 64 MiB",
     "all_to_all": "All-to-all of 64 MiB",
 }
-
-
-def size_text(size: int) -> str:
-    unit, name = next(u for u in ((MIB, "MiB"), (KIB, "KiB"), (1, "B")) if size >= u[0])
-    return f"{size // unit} {name}"
 
 
 def all_reduce_of(size: int, fresh: bool = False) -> str:

@@ -5,13 +5,12 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-from .plan import IRIS, Figure, Goal, Group, Run, json_lines
+from .plan import IRIS, KIB, MIB, Figure, Goal, Group, Run, json_lines, size_text
 from .verdicts import cost
 from .workshop import Workshop, on_two_ranks
 
 BARE, MPI, SHMEM, UCX = "bare loop", "Open MPI", "OpenSHMEM", "ucx_perftest"
 SIGNAL = "Signal, one way"
-KIB, MIB = 1 << 10, 1 << 20
 WRITE_SIZES = (64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB)
 
 SHARED_MEMORY = {"UCX_TLS": "self,sm", "OMPI_MCA_pml": "ob1", "OMPI_MCA_mpi_param_check": "0"}
@@ -22,8 +21,7 @@ SHMEM_SETTINGS = {"SHMEM_SYMMETRIC_HEAP_SIZE": "512M", "OMPI_MCA_memory": "^patc
 
 
 def write_name(size: int, kind: str = "") -> str:
-    name = f"{size // KIB} KiB write" if size < MIB else f"{size // MIB} MiB write"
-    return f"{name}, {kind}" if kind else name
+    return f"{size_text(size)} write{', ' if kind else ''}{kind}"
 
 
 def read_matrices(work: str, output: str) -> list[Figure]:

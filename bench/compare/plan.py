@@ -10,6 +10,12 @@ from .workshop import Workshop
 
 IRIS = "Iris"
 WRONG_DATA = 3  # a contender's exit status after a wrong byte
+KIB, MIB = 1 << 10, 1 << 20
+
+
+def size_text(size: int) -> str:
+    unit, name = next(u for u in ((MIB, "MiB"), (KIB, "KiB"), (1, "B")) if size >= u[0])
+    return f"{size // unit} {name}"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import time
 from os import sched_getaffinity
 from pathlib import Path
 
-from .heap import MIB, SIGNAL, WRITE_SIZES, write_name
+from .heap import SIGNAL, WRITE_SIZES, write_name
+from .plan import MIB
 
 PORT = 13337
 MEDIAN_COLUMN, MEAN_COLUMN = 2, 4  # microseconds for one put; the better of them counts
@@ -25,7 +26,7 @@ def flags_for(work: str, size: int) -> str:
 
 
 def run_batch(path: Path) -> str:
-    cores = sorted(sched_getaffinity(0))
+    cores = sorted(sched_getaffinity(0))[:2]
     common = ["-b", str(path), "-p", str(PORT), "-f", "-v", "-c"]
     server = subprocess.Popen(["ucx_perftest", *common, str(cores[-1])], stdout=subprocess.DEVNULL)
     while f":{PORT:04X} " not in Path("/proc/net/tcp").read_text():

@@ -2,6 +2,7 @@
 #include <iris/device.h>
 #include <iris/iris.h>
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -90,9 +91,25 @@ static void signals(const library *lib)
     measure_signals(*lib, "bare flag", send_bare, await_bare);
 }
 
+/* As mpirun does for the peers. Two ranks that spin on one core take a time slice for each hop. */
+static void take_own_core(int rank)
+{
+    cpu_set_t allowed, own;
+    CPU_ZERO(&own);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+            if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
+                CPU_SET(cpu, &own);
+    if (sched_setaffinity(0, sizeof own, &own) == 0)
+        return;
+    fputs("error: this needs a core for each of two ranks\n", stderr);
+    exit(1);
+}
+
 static int rank_main(iris_context *ctx, void *user)
 {
     (void)user;
+    take_own_core(iris_rank(ctx));
     library lib = {iris_rank(ctx), NULL, NULL, ctx, iris_get_device(ctx)};
     must(iris_alloc(ctx, WINDOW_BYTES, (void **)&lib.window));
     must(iris_alloc(ctx, sizeof *lib.arrived, (void **)&lib.arrived));
