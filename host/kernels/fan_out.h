@@ -109,14 +109,19 @@ IRIS_WIDE_ static inline void copy_twins_wide(twin_copies twins)
     copy_twins(twins);
 }
 
+static inline void copy_twins_widest(twin_copies twins)
+{
+    WIDEST(copy_twins)(twins);
+}
+
 /* Beyond the second-level cache this beats memcpy, most of all on what another core has written. */
 static inline void copy_in_halves(char *to, const char *from, size_t bytes)
 {
     const size_t head = bytes_to_next_line(to), half = (bytes - head) / 2 / LINE_BYTES * LINE_BYTES,
                  end = head + 2 * half;
     __builtin_memcpy(to, from, head);
-    WIDEST(copy_twins)
-    ((twin_copies){{to + head, to + head + half}, {from + head, from + head + half}, half});
+    copy_twins_widest(
+        (twin_copies){{to + head, to + head + half}, {from + head, from + head + half}, half});
     __builtin_memcpy(to + end, from + end, bytes - end);
 }
 
@@ -136,8 +141,8 @@ static inline void fan_out(char *const *to, int outputs, const char *from, size_
     for (size_t at = 0; at < bytes; at += step) {
         const size_t part = bytes - at < step ? bytes - at : step;
         for (int output = 0; output + 1 < outputs; output += 2)
-            WIDEST(copy_twins)
-            ((twin_copies){{to[output] + at, to[output + 1] + at}, {from + at, from + at}, part});
+            copy_twins_widest((twin_copies){
+                {to[output] + at, to[output + 1] + at}, {from + at, from + at}, part});
         if (outputs % 2)
             __builtin_memcpy(to[outputs - 1] + at, from + at, part);
     }
