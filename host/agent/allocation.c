@@ -18,6 +18,7 @@ typedef struct own_block {
     iris_segment segment;
     iris_driver *driver; /* NULL for host memory */
     void (*release)(iris_driver *driver, iris_segment *segment);
+    atomic_bool is_being_freed;
 } own_block;
 
 static int compare_blocks(const void *left, const void *right)
@@ -85,14 +86,20 @@ static iris_status list_block(iris_agent *agent, own_block *item)
     return listed ? IRIS_OK : iris_fail_no_memory();
 }
 
-static own_block *unlist_block(iris_agent *agent, void *base)
+static void unlist_block(iris_agent *agent, own_block *item)
+{
+    pthread_mutex_lock(&agent->lock);
+    tdelete(item, &agent->memory.blocks, compare_blocks);
+    pthread_mutex_unlock(&agent->lock);
+}
+
+/* It stays listed meanwhile, since listing it again after a timeout could fail. */
+static own_block *claim_block(iris_agent *agent, void *base)
 {
     const own_block key = {.segment.base = base};
     pthread_mutex_lock(&agent->lock);
     own_block *const *found = tfind(&key, &agent->memory.blocks, compare_blocks);
-    own_block *item = found ? *found : NULL;
-    if (item)
-        tdelete(item, &agent->memory.blocks, compare_blocks);
+    own_block *item = found && !atomic_exchange(&(*found)->is_being_freed, true) ? *found : NULL;
     pthread_mutex_unlock(&agent->lock);
     return item;
 }
@@ -119,7 +126,7 @@ static iris_status allocate(iris_agent *agent, iris_memory_kind kind, int place,
     iris_status status = allocate_block(&agent->gpus, kind, place, bytes, item);
     if (status == IRIS_OK && (status = list_block(agent, item)) == IRIS_OK &&
         (status = iris_register(agent, item->segment.base, bytes, name, false)) != IRIS_OK)
-        unlist_block(agent, item->segment.base);
+        unlist_block(agent, item);
     if (status == IRIS_OK)
         *out = item->segment.base;
     else
@@ -138,17 +145,19 @@ static iris_status free_block(iris_agent *agent, void *base)
     if (!base)
         return IRIS_OK;
     IRIS_NEED(agent);
-    own_block *item = unlist_block(agent, base);
+    own_block *item = claim_block(agent, base);
     if (!item)
         return iris_fail(IRIS_ERR_ARGUMENT,
                          "%p is not from this agent's iris_agent_alloc, or is already freed", base);
     const iris_status status =
         iris_deregister_within(agent, (uintptr_t)base, (uintptr_t)base + item->segment.size - 1);
-    if (status == IRIS_OK)
-        release_block(item);
-    else if (list_block(agent, item) != IRIS_OK)
-        free(item);
-    return status;
+    if (status != IRIS_OK) {
+        item->is_being_freed = false;
+        return status;
+    }
+    unlist_block(agent, item);
+    release_block(item);
+    return IRIS_OK;
 }
 
 iris_status iris_agent_free(iris_agent *agent, void *block)

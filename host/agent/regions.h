@@ -33,6 +33,7 @@ typedef struct iris_region {
     uint64_t registrations;
     bool is_protected; /* registered as read-only, whatever its pages allow */
     struct iris_backing *held;
+    struct iris_retiree *retiree;
 } iris_region;
 
 /* All zero is an empty one. */
@@ -45,6 +46,9 @@ typedef struct iris_regions {
     /* The latest stamp. What is prepared now is bound to regions up to it, so that it never reaches
      * a later region at the same address. */
     uint64_t horizon;
+    /* Of a peer: full metadata has told of all serials up to this, so any that is missing is gone.
+     */
+    uint64_t complete_to;
 } iris_regions;
 
 /* A copy with its own name, for free(). */

@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A region that is out of the table, but that peers may still be using. */
+/* A region that is out of the table, but that peers may still be using. It is allocated with the
+ * region, so that memory can be taken back in any shortage. */
 typedef struct iris_retiree {
     iris_region *region;
     iris_withdrawal withdrawal;
@@ -97,8 +98,10 @@ static iris_status insert(iris_own_memory *memory, const iris_region *model, iri
 {
     IRIS_TRY(make_slot_vacant(memory));
     iris_region *region = iris_region_copy(model);
-    if (!region)
+    if (!region || !(region->retiree = malloc(sizeof *region->retiree))) {
+        free(region);
         return iris_fail_no_memory();
+    }
     region->slot = memory->vacant_slots[memory->vacant_count - 1];
     region->serial = memory->last_serial + 1;
     region->registrations = 1;
@@ -107,6 +110,7 @@ static iris_status insert(iris_own_memory *memory, const iris_region *model, iri
         status = iris_regions_insert(&memory->regions, region);
     if (status != IRIS_OK) {
         drop_backing(memory, region);
+        free(region->retiree);
         free(region);
         return status;
     }
@@ -116,11 +120,8 @@ static iris_status insert(iris_own_memory *memory, const iris_region *model, iri
 }
 
 /* Shuts the region's gate, and adds it to a list. Holds the tables. */
-static iris_status retire(iris_own_memory *memory, iris_region *region, iris_retiree **list)
+static void retire(iris_own_memory *memory, iris_region *region, iris_retiree **list)
 {
-    iris_retiree *retiree = malloc(sizeof *retiree);
-    if (!retiree)
-        return iris_fail_no_memory();
     iris_regions_remove(&memory->regions, region);
     memory->vacant_slots[memory->vacant_count++] = region->slot;
     atomic_store(&memory->serials[region->slot], 0);
@@ -128,9 +129,8 @@ static iris_status retire(iris_own_memory *memory, iris_region *region, iris_ret
     const bool was_last = drop_backing(memory, region);
     const iris_withdrawal withdrawal = {atomic_fetch_add(&memory->serials[0], 1) + 1,
                                         region->backing, was_last, was_last && is_ipc};
-    *retiree = (iris_retiree){region, withdrawal, *list};
-    *list = retiree;
-    return IRIS_OK;
+    *region->retiree = (iris_retiree){region, withdrawal, *list};
+    *list = region->retiree;
 }
 
 static iris_status await_withdrawal(iris_agent *agent, const iris_withdrawal *withdrawal,
@@ -197,7 +197,7 @@ static void resume_retirees(iris_own_memory *memory, uint64_t start, uint64_t la
 }
 
 /* GPU memory that was freed while registered leaves regions whose handles lead to the old bytes. */
-static iris_status retire_replaced(iris_agent *agent, const iris_region *model, iris_retiree **list)
+static void retire_replaced(iris_agent *agent, const iris_region *model, iris_retiree **list)
 {
     const void *address = (const void *)(uintptr_t)model->span.start;
     for (iris_region *old;
@@ -206,9 +206,8 @@ static iris_status retire_replaced(iris_agent *agent, const iris_region *model, 
         iris_agent_log(agent, IRIS_LOG_WARN,
                        "the memory at %p was freed while it was registered; deregister first",
                        address);
-        IRIS_TRY(retire(&agent->memory, old, list));
+        retire(&agent->memory, old, list);
     }
-    return IRIS_OK;
 }
 
 static bool undoes_protection(iris_interval *span, void *model)
@@ -240,7 +239,7 @@ static iris_status add_region(iris_agent *agent, const iris_region *model, iris_
 {
     const iris_interval *span = &model->span;
     if (span->start != span->end) {
-        IRIS_TRY(retire_replaced(agent, model, replaced));
+        retire_replaced(agent, model, replaced);
         IRIS_TRY(check_protection(&agent->memory, model));
     }
     iris_region *twin =
@@ -329,9 +328,8 @@ static iris_status drop_registration(iris_own_memory *memory, uint64_t start, si
     iris_region *region = iris_regions_by_key(&memory->regions, name, start, start + bytes);
     resume_retirees(memory, start, start, list);
     if (region && region->span.start == start && region->span.end == start + bytes) {
-        if (region->registrations == 1)
-            return retire(memory, region, list);
-        region->registrations--;
+        if (--region->registrations == 0)
+            retire(memory, region, list);
         return IRIS_OK;
     }
     if (*list)
@@ -368,14 +366,11 @@ iris_status iris_deregister_within(iris_agent *agent, uint64_t start, uint64_t l
 {
     iris_own_memory *memory = &agent->memory;
     iris_retiree *list = NULL;
-    iris_status status = IRIS_OK;
     pthread_rwlock_wrlock(&agent->tables);
     resume_retirees(memory, start, last, &list);
     for (iris_interval *span;
-         status == IRIS_OK &&
          (span = iris_intervals_find(memory->regions.spans, last, start, starts_from, &start));)
-        status = retire(memory, (iris_region *)span, &list);
+        retire(memory, (iris_region *)span, &list);
     pthread_rwlock_unlock(&agent->tables);
-    IRIS_TRY(see_off(agent, list));
-    return status;
+    return see_off(agent, list);
 }
