@@ -168,17 +168,21 @@ static bool make_way(iris_regions *table, iris_region *known, const iris_region 
 
 iris_status iris_metadata_merge(iris_metadata *metadata, iris_regions *table)
 {
+    const uint64_t complete_to = table->complete_to;
     if (!metadata->partial)
         IRIS_TRY(forget_unlisted(metadata, table));
     for (size_t i = 0; i < metadata->count; i++) {
         iris_region *region = metadata->regions[i];
         const iris_interval *span = &region->span;
-        if (make_way(table, iris_regions_at(table, region->slot), region) &&
+        if (region->serial > complete_to &&
+            make_way(table, iris_regions_at(table, region->slot), region) &&
             make_way(table, iris_regions_by_key(table, region->name, span->start, span->end),
                      region)) {
             IRIS_TRY(iris_regions_insert(table, region));
             metadata->regions[i] = NULL;
         }
     }
+    if (!metadata->partial && metadata->last_serial > complete_to)
+        table->complete_to = metadata->last_serial;
     return IRIS_OK;
 }

@@ -263,7 +263,9 @@ iris_status iris_peer_find(iris_agent *agent, const char *name, iris_peer **out)
     if (!name)
         return iris_fail(IRIS_ERR_ARGUMENT, "peer is NULL");
     iris_peer *peer = look_up(agent, name);
-    if (!peer && strcmp(name, agent->card.name) == 0) {
+    /* Its channel to itself breaks in a shortage like any other, and no metadata renews that. */
+    if ((!peer || atomic_load(&peer->ending)) && strcmp(name, agent->card.name) == 0) {
+        iris_peer_unref(peer);
         IRIS_TRY(add_described(agent, &(iris_metadata){.card = agent->card}));
         peer = look_up(agent, name);
     }

@@ -158,6 +158,7 @@ GPU_SCENARIO(nothing_grows_as_agents_come_and_go, 1, 0)
 GPU_SCENARIO(nothing_grows_as_a_peers_blocks_come_and_go, 1, 0)
 GPU_SCENARIO(a_departed_peers_memory_is_unmapped, 3, ONE_HOST)
 SCENARIO(running_out_of_descriptors_is_an_error_that_leaks_nothing, 1, ONE_HOST | CPU_ONLY)
+SCENARIO(an_agent_reaches_itself_again_after_a_shortage, 0, ONE_HOST | CPU_ONLY)
 SCENARIO(a_target_without_descriptors_serves_its_peers_and_recovers, 1, ONE_HOST | CPU_ONLY)
 
 /* scale.c */

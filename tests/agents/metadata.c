@@ -122,6 +122,7 @@ void older_metadata_does_not_undo_newer(void)
     withdraw(p.far);
     introduce(p.initiator, p.target);
     OK(iris_agent_add_peer(p.initiator->agent, older.data, older.bytes, NULL));
+    CHECK(count_regions(p.initiator, "target") == 1);
     CHECK(try_move(whole_span(IRIS_WRITE, p.near, p.far)) == IRIS_ERR_NOT_FOUND);
     verify(p.far);
     exchange(p.near, later);

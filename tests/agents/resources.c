@@ -272,3 +272,16 @@ void a_target_without_descriptors_serves_its_peers_and_recovers(void)
         forget(late, p.target);
     }
 }
+
+void an_agent_reaches_itself_again_after_a_shortage(void)
+{
+    for (int spare = 0; spare < 6; spare++) {
+        party *self = start(HERE, "self");
+        allow(self, spare);
+        iris_agent_notify(self->agent, "self", "", 0, A_MOMENT);
+        allow(self, -1);
+        /* The first may yet meet the channel that the shortage has broken. */
+        if (iris_agent_notify(self->agent, "self", "", 0, PATIENCE) != IRIS_OK)
+            OK(iris_agent_notify(self->agent, "self", "", 0, PATIENCE));
+    }
+}
