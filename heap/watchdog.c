@@ -5,9 +5,6 @@
 
 #include <errno.h>
 
-/* A longer gap means that the process was stopped, which is not its peers' fault. */
-#define LONGEST_TICK 0.5
-
 iris_status iris_watchdog_prepare(iris_board *board)
 {
     pthread_mutexattr_t kind;
@@ -55,13 +52,11 @@ static void *watchdog_main(void *argument)
     pthread_mutex_lock(&watchdog->lock);
     watchdog->running = true;
     pthread_cond_signal(&watchdog->changed);
-    for (double last = iris_now(), running = 0; !watchdog->stopping;) {
+    for (iris_stopwatch ran = {iris_now()}; !watchdog->stopping;) {
         check_peers(watchdog);
         iris_condition_wait(&watchdog->changed, &watchdog->lock,
-                            last + IRIS_TICK_MILLISECONDS / 1e3);
-        const double now = iris_now();
-        running += now - last < LONGEST_TICK ? now - last : LONGEST_TICK;
-        last = now;
+                            ran.read_at + IRIS_TICK_MILLISECONDS / 1e3);
+        const double running = iris_stopwatch_read(&ran, iris_now());
         __atomic_store_n(&watchdog->watch->clock, (uint64_t)(running * 1e3), __ATOMIC_RELAXED);
     }
     pthread_mutex_unlock(&watchdog->lock);

@@ -76,9 +76,9 @@ bool iris_wait_more(iris_wait *wait)
         return true;
     }
     const double now = iris_now();
-    if (wait->start == 0)
-        wait->start = now;
-    const double waited = now - wait->start;
+    if (!iris_wait_is_long(wait))
+        wait->waited.read_at = now;
+    const double waited = iris_stopwatch_read(&wait->waited, now);
     if (wait->patience.timeout != 0 && waited >= wait->patience.timeout)
         return false;
     if (iris_wait_is_interrupted() && !wait->for_device)

@@ -10,11 +10,26 @@ typedef struct iris_patience {
     bool crowded;   /* ranks outnumber cores, so spinning only delays what is awaited */
 } iris_patience;
 
+/* Counts the time in which the process runs, if it is read often: a long gap means that it was
+ * stopped, and so were its kernels. Start one as {iris_now()}. */
+typedef struct iris_stopwatch {
+    double read_at, seconds;
+} iris_stopwatch;
+
+#define IRIS_LONGEST_GAP 0.5
+
+static inline double iris_stopwatch_read(iris_stopwatch *watch, double now)
+{
+    const double gap = now - watch->read_at;
+    watch->read_at = now;
+    return watch->seconds += gap < IRIS_LONGEST_GAP ? gap : IRIS_LONGEST_GAP;
+}
+
 /* Start one as {.patience = ...}. */
 typedef struct iris_wait {
     iris_patience patience;
     unsigned polls;
-    double start;
+    iris_stopwatch waited;
     bool for_device; /* an interrupt does not end it, since the device may be using buffers */
 } iris_wait;
 
@@ -27,7 +42,7 @@ bool iris_wait_more(iris_wait *wait);
 /* Whether the wait is past its spinning, so that slower checks cost nothing that matters. */
 static inline bool iris_wait_is_long(const iris_wait *wait)
 {
-    return wait->start != 0;
+    return wait->waited.read_at != 0;
 }
 
 /* For waits inside CPU kernels, which keep their own deadline. */

@@ -243,7 +243,8 @@ static iris_status run_record(iris_driver *driver, const iris_task *task)
 static iris_status record_event(iris_driver *driver, void *event, void *stream)
 {
     atomic_fetch_add(&((cpu_event *)event)->references, 1);
-    const iris_status status = submit(driver, &(iris_task){run_record, .to = event}, stream);
+    const iris_status status =
+        submit(driver, &(iris_task){run_record, .to = event, .always_runs = true}, stream);
     if (status != IRIS_OK)
         atomic_fetch_sub(&((cpu_event *)event)->references, 1);
     return status;

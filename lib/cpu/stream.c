@@ -45,8 +45,10 @@ static void *stream_main(void *argument)
             continue;
         }
         const iris_task *task = &stream->queue[stream->done % QUEUE_LENGTH].task;
+        /* A signal or a collective must not vouch for a kernel that never ran. */
+        const bool is_skipped = stream->failure.status != IRIS_OK && !task->always_runs;
         pthread_mutex_unlock(&stream->lock);
-        const iris_status status = task->run(stream->driver, task);
+        const iris_status status = is_skipped ? IRIS_OK : task->run(stream->driver, task);
         pthread_mutex_lock(&stream->lock);
         iris_error_keep(&stream->failure, status);
         if (++stream->done >= stream->wake_at) {
@@ -117,11 +119,13 @@ static iris_status wait_until_done(iris_cpu_stream *stream, uint64_t count)
     if (stream->done >= count)
         return IRIS_OK;
     const double timeout = iris_driver_wait(stream->driver).patience.timeout;
-    const double end = iris_now() + (timeout != 0 ? timeout : 1e9);
-    while (stream->done < count) {
-        stream->wake_at = count < stream->wake_at ? count : stream->wake_at;
-        if (!iris_condition_wait(&stream->task_done, &stream->lock, end) && stream->done < count)
+    for (iris_stopwatch waited = {iris_now()}; stream->done < count;) {
+        if (timeout != 0 && waited.seconds >= timeout)
             return iris_driver_timed_out(stream->driver);
+        stream->wake_at = count < stream->wake_at ? count : stream->wake_at;
+        iris_condition_wait(&stream->task_done, &stream->lock,
+                            waited.read_at + IRIS_LONGEST_GAP / 4);
+        iris_stopwatch_read(&waited, iris_now());
     }
     return IRIS_OK;
 }

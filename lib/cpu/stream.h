@@ -12,6 +12,7 @@ typedef struct iris_task {
     int byte;
     const iris_kernel *kernel;
     iris_launch_shape shape;
+    bool always_runs; /* others are skipped from a failure until it has been reported */
 } iris_task;
 
 typedef struct iris_cpu_stream iris_cpu_stream;
