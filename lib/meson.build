@@ -15,5 +15,6 @@ endforeach
 ucx_headers = ucx.partial_dependency(compile_args: true, includes: true)
 if ucx.found()
   library_args += '-DIRIS_HAVE_UCX'
-  library_sources += files('network/interface.c', 'network/ucx.c', 'network/worker.c')
+  library_sources += files('network/ending.c', 'network/endpoint.c', 'network/interface.c',
+                           'network/ucx.c', 'network/worker.c')
 endif

@@ -6,20 +6,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MESSAGE_ID 0
 /* A receipt that nobody waits for rides on the next message, if that comes this soon. */
 #define RECEIPT_DELAY 1e-3
 #define MILLISECONDS_TO_LET_GO 1000
 
 typedef struct iris_sending {
+    iris_dispatch dispatch;
     struct iris_sending *next, **from;
     iris_peer_link *link;
-    iris_message message;
+    iris_link_message message;
     iris_payload payload;
+    bool had_to_wait; /* only then can anything be waiting for it */
 } iris_sending;
 
 /* The race check cannot see through UCX, so every message orders ranks that are threads. */
 static char race_token;
+static const iris_payload nothing;
 
 static void stir(iris_peer_link *link)
 {
@@ -52,18 +54,6 @@ iris_peer_link *iris_link_to(iris_network *network, int rank)
     return network->links[rank] = network->first_link = link;
 }
 
-static void connect_link(iris_peer_link *link)
-{
-    iris_network *network = link->network;
-    const iris_first_error before = iris_error_save();
-    iris_log(network->parts.logger, IRIS_LOG_DEBUG, "connecting to rank %d", link->rank);
-    if (iris_endpoint_open(&network->worker,
-                           network->addresses + (size_t)link->rank * network->address_room,
-                           &link->endpoint) != IRIS_OK)
-        note_outcome(link, UCS_ERR_UNREACHABLE);
-    iris_error_restore(&before);
-}
-
 void iris_link_break(iris_peer_link *link)
 {
     if (iris_link_works(link))
@@ -89,13 +79,13 @@ static void finish_sending(iris_sending *sending)
     free(sending);
 }
 
-static void on_sent(void *request, ucs_status_t outcome, void *user)
+static void on_sent(iris_dispatch *dispatch, ucs_status_t outcome)
 {
-    iris_sending *sending = user;
-    note_outcome(sending->link, outcome);
+    iris_sending *sending = (iris_sending *)(void *)dispatch;
+    if (outcome != UCS_OK || sending->had_to_wait)
+        note_outcome(sending->link, outcome);
     sending->link->stirred |= sending->payload.bytes > IRIS_EAGER_BYTES;
     finish_sending(sending);
-    iris_ucx.request_free(request);
 }
 
 static void hand_to_ucx(iris_sending *sending)
@@ -113,52 +103,69 @@ static void hand_to_ucx(iris_sending *sending)
     if (payload->sends)
         ++*payload->sends;
 
-    const ucp_request_param_t how = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-        .flags = payload->bytes > IRIS_EAGER_BYTES ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER,
-        .cb.send = on_sent,
-        .user_data = sending,
-        .memory_type = payload->on_gpu ? network->gpu_memory_type : UCS_MEMORY_TYPE_HOST,
-    };
+    sending->dispatch = (iris_dispatch){
+        on_sent,
+        &sending->message,
+        sizeof sending->message,
+        payload->data,
+        payload->bytes,
+        .is_knock = sending->message.kind == IRIS_LINK_MESSAGE_KNOCK,
+        .is_offer = payload->bytes > IRIS_EAGER_BYTES,
+        .memory_type = payload->on_gpu ? network->gpu_memory_type : UCS_MEMORY_TYPE_HOST};
     iris_race_release(&race_token);
-    ucs_status_ptr_t request =
-        iris_ucx.am_send_nbx(link->endpoint.handle, MESSAGE_ID, &sending->message,
-                             sizeof sending->message, payload->data, payload->bytes, &how);
-    if (UCS_PTR_IS_PTR(request))
-        return;
-    if (request)
-        note_outcome(link, UCS_PTR_STATUS(request));
-    finish_sending(sending);
+    if (iris_endpoint_send(&link->endpoint, &sending->dispatch))
+        sending->had_to_wait = true;
 }
 
-uint64_t iris_link_send(iris_peer_link *link, iris_message message, const iris_payload *payload)
+static void transmit(iris_peer_link *link, iris_link_message message, const iris_payload *payload)
 {
-    static const iris_payload nothing;
-    payload = payload ? payload : &nothing;
-    message.from = link->network->rank;
-    message.number = message.kind < IRIS_MESSAGE_REPLY ? ++link->sent : link->sent;
-    message.applied = link->reported = link->applied;
-    if (message.urgent)
-        link->asked = link->sent;
-    if (iris_link_works(link) && !link->endpoint.handle)
-        connect_link(link);
-
     iris_sending *sending = iris_link_works(link) ? malloc(sizeof *sending) : NULL;
     if (sending) {
         *sending = (iris_sending){.link = link, .message = message, .payload = *payload};
+        sending->message.context = link->network->context;
         hand_to_ucx(sending);
     } else {
         note_outcome(link, UCS_ERR_NO_MEMORY);
         release_payload(payload);
     }
+}
+
+static void connect_link(iris_peer_link *link)
+{
+    iris_network *network = link->network;
+    const iris_first_error before = iris_error_save();
+    iris_log(network->parts.logger, IRIS_LOG_DEBUG, "connecting to rank %d", link->rank);
+    const iris_status status = iris_endpoint_open(
+        &network->worker, network->addresses + (size_t)link->rank * network->address_room,
+        &link->endpoint);
+    if (status == IRIS_ERR_MEMORY || status == IRIS_ERR_SYSTEM)
+        iris_link_break(link);
+    else if (status != IRIS_OK)
+        note_outcome(link, UCS_ERR_UNREACHABLE);
+    else if (!link->endpoint.is_answered)
+        transmit(link, (iris_link_message){network->rank, IRIS_LINK_MESSAGE_KNOCK}, &nothing);
+    iris_error_restore(&before);
+}
+
+uint64_t iris_link_send(iris_peer_link *link, iris_link_message message,
+                        const iris_payload *payload)
+{
+    message.from = link->network->rank;
+    message.number = message.kind < IRIS_LINK_MESSAGE_REPLY ? ++link->sent : link->sent;
+    message.applied = link->reported = link->applied;
+    if (message.urgent)
+        link->asked = link->sent;
+    if (iris_link_works(link) && !link->endpoint.handle)
+        connect_link(link);
+    transmit(link, message, payload ? payload : &nothing);
     return message.number;
 }
 
 void iris_link_ask(iris_peer_link *link)
 {
     if (link->acknowledged < link->sent && link->asked < link->sent)
-        iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_RECEIPT, .urgent = true}, NULL);
+        iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_RECEIPT, .urgent = true},
+                       NULL);
 }
 
 static void finish_receiving(iris_arrival *arrival, ucs_status_t outcome)
@@ -207,7 +214,7 @@ void iris_arrival_free(iris_arrival *arrival)
     free(arrival);
 }
 
-static ucs_status_t hold(iris_peer_link *link, const iris_message *message, void *data,
+static ucs_status_t hold(iris_peer_link *link, const iris_link_message *message, void *data,
                          size_t bytes, bool offered)
 {
     iris_arrival *arrival = calloc(1, sizeof *arrival);
@@ -222,7 +229,7 @@ static ucs_status_t hold(iris_peer_link *link, const iris_message *message, void
     arrival->message = *message;
     arrival->bytes = bytes;
     arrival->offer = offered ? data : NULL;
-    iris_arrival **place = message->kind == IRIS_MESSAGE_REPLY ? &link->replies : &link->held;
+    iris_arrival **place = message->kind == IRIS_LINK_MESSAGE_REPLY ? &link->replies : &link->held;
     while (*place && (*place)->message.number <= message->number)
         place = &(*place)->next;
     arrival->next = *place;
@@ -235,11 +242,12 @@ static ucs_status_t on_message(void *user, const void *header, size_t header_byt
 {
     iris_network *network = user;
     const bool offered = facts->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV;
-    iris_message message;
+    iris_link_message message;
     iris_peer_link *link = NULL;
     if (header_bytes == sizeof message) {
         memcpy(&message, header, sizeof message);
-        if (message.from >= 0 && message.from < network->layout->ranks &&
+        if (message.context == network->context && message.from >= 0 &&
+            message.from < network->layout->ranks &&
             !iris_layout_maps(network->layout, message.from))
             link = iris_link_to(network, message.from);
     }
@@ -248,17 +256,19 @@ static ucs_status_t on_message(void *user, const void *header, size_t header_byt
         return offered ? UCS_ERR_CANCELED : UCS_OK;
 
     iris_race_acquire(&race_token);
-    link->heard = true;
+    link->endpoint.is_answered = true;
+    link->owes_answer |= message.kind == IRIS_LINK_MESSAGE_KNOCK;
     stir(link);
     if (message.applied > link->acknowledged)
         link->acknowledged = message.applied;
     if (message.urgent && message.number > link->demanded)
         link->demanded = message.number;
-    if (message.kind == IRIS_MESSAGE_RECEIPT)
+    if (message.kind >= IRIS_LINK_MESSAGE_KNOCK)
         return UCS_OK;
-    if (message.kind == IRIS_MESSAGE_REPLY && !offered)
+    if (message.kind == IRIS_LINK_MESSAGE_REPLY && !offered)
         iris_origin_take_reply(link, &message, data, bytes);
-    else if (message.kind == IRIS_MESSAGE_PUT && !offered && message.number == link->applied + 1)
+    else if (message.kind == IRIS_LINK_MESSAGE_PUT && !offered &&
+             message.number == link->applied + 1)
         iris_target_put(link, &message, data, bytes);
     else
         return hold(link, &message, data, bytes, offered);
@@ -267,7 +277,7 @@ static ucs_status_t on_message(void *user, const void *header, size_t header_byt
 
 iris_status iris_links_listen(iris_network *network)
 {
-    return iris_worker_listen(&network->worker, MESSAGE_ID, on_message, network);
+    return iris_worker_listen(&network->worker, on_message, network);
 }
 
 static void drop_arrivals(iris_network *network, iris_arrival **place)
@@ -287,7 +297,7 @@ static void drop_arrivals(iris_network *network, iris_arrival **place)
 
 static int presence_after(const iris_peer_link *link)
 {
-    if (!link->heard || link->timed_out)
+    if (!link->endpoint.is_answered || link->timed_out)
         return IRIS_SILENT;
     return link->failure == UCS_ERR_CONNECTION_RESET ? IRIS_DIED : IRIS_CUT_OFF;
 }
@@ -304,29 +314,36 @@ static void close_failed(iris_peer_link *link)
     iris_network *network = link->network;
     if (!network->leaving)
         iris_note_gone(network, link->rank, presence_after(link));
-    /* Closing an endpoint does not stop TCP from delivering what a peer sends when it wakes. */
-    if (link->receives && link->endpoint.failure == UCS_OK) {
+    /* UCX lets go only of a connection that it has found broken. Closing another endpoint does not
+     * stop TCP from delivering what a peer sends when it wakes, and may crash UCX then. A peer that
+     * is still there also has to learn that nobody listens. */
+    const bool is_broken = link->endpoint.failure != UCS_OK;
+    iris_endpoint_cancel_held(&link->endpoint);
+    if (!is_broken && (link->receives || link->sends || !link->timed_out)) {
         go_down_over(link);
         return;
     }
     link->closed = true;
     stir(link);
-    iris_endpoint_abort(&link->endpoint);
+    if (is_broken)
+        iris_endpoint_abort(&link->endpoint);
 }
 
 static void serve_link(iris_peer_link *link, bool receipts_are_due)
 {
     iris_network *network = link->network;
     /* UCX answers an offer through this rank's own endpoint, so that comes first. */
-    if (iris_link_works(link) && link->heard && !link->endpoint.handle)
-        connect_link(link);
+    if (iris_link_works(link) && link->owes_answer) {
+        link->owes_answer = false;
+        iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_RECEIPT}, NULL);
+    }
     if (!link->closed && link->held)
         iris_target_serve(link);
     if (iris_link_works(link) && link->replies)
         iris_origin_fetch_replies(link);
     if (iris_link_works(link) && link->reported < link->applied) {
         if (receipts_are_due || link->reported < link->demanded)
-            iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_RECEIPT}, NULL);
+            iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_RECEIPT}, NULL);
         else if (network->receipts_due == 0)
             network->receipts_due = iris_now() + RECEIPT_DELAY;
     }
@@ -343,10 +360,14 @@ void iris_links_serve(iris_network *network, bool stirred)
     const bool receipts_are_due = network->receipts_due != 0 && iris_now() >= network->receipts_due;
     if (receipts_are_due)
         network->receipts_due = 0;
-    else if (!stirred)
+    else if (!stirred && !network->in_ucx)
         return;
-    for (iris_peer_link *link = network->first_link; link; link = link->next)
-        serve_link(link, receipts_are_due);
+    for (iris_peer_link *link = network->first_link; link; link = link->next) {
+        if (stirred || receipts_are_due)
+            serve_link(link, receipts_are_due);
+        if (link->endpoint.held && !link->closed)
+            iris_endpoint_release_held(&link->endpoint);
+    }
 }
 
 /* The deadline counts from the last sign of life, so a long transfer that moves never meets it. */
@@ -367,7 +388,7 @@ void iris_links_tick(iris_network *network, uint64_t clock)
             go_down_over(link);
         } else if (iris_link_works(link) && patience && quiet > patience) {
             /* Should it wake, it need not take the closed connection for a death. */
-            iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_GOODBYE}, NULL);
+            iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_GOODBYE}, NULL);
             link->timed_out = patience;
             note_outcome(link, UCS_ERR_TIMED_OUT);
         }
@@ -387,20 +408,25 @@ void iris_links_go_down(iris_network *network)
         return;
     for (iris_peer_link *link = network->first_link; link && !network->leaving; link = link->next)
         if (iris_link_works(link))
-            iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_GOODBYE}, NULL);
+            iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_GOODBYE}, NULL);
     network->down = network->stirred = true;
+    bool is_stuck = network->in_ucx;
     for (iris_peer_link *link = network->first_link; link; link = link->next) {
+        is_stuck |= link->endpoint.handle && !iris_link_works(link);
         link->closed = true;
-        iris_endpoint_abort(&link->endpoint);
         drop_arrivals(network, &link->held);
         drop_arrivals(network, &link->replies);
     }
+    if (is_stuck)
+        iris_worker_sever(&network->worker);
+    for (iris_peer_link *link = network->first_link; link; link = link->next)
+        iris_endpoint_abort(&link->endpoint);
     /* This hands back the cancelled requests, which UCX would otherwise warn of. */
     for (int turn = 0; turn < 100 && network->worker.handle; turn++)
         if (!iris_worker_progress(&network->worker) && !network->in_ucx)
             break;
-    iris_worker_destroy(&network->worker);
-    network->worker.descriptor = -1;
+    if (!iris_worker_destroy(&network->worker))
+        iris_log(network->parts.logger, IRIS_LOG_WARN, IRIS_STUCK_WORKER);
 
     for (iris_sending *sending = network->sendings, *next; sending; sending = next) {
         next = sending->next;
@@ -432,7 +458,7 @@ iris_status iris_link_explain(const iris_network *network, const iris_peer_link 
     if (network->downed_by < 0)
         return iris_fail(IRIS_ERR_PEER, "this rank has left");
     return iris_fail(IRIS_ERR_PEER,
-                     "this rank closed all its connections when rank %d stopped answering in "
+                     "this rank closed all its connections when the one to rank %d failed in "
                      "mid-transfer, so that no late byte can land",
                      network->downed_by);
 }

@@ -171,7 +171,7 @@ static iris_status acquire_resources(iris_network *network, const iris_bootstrap
     if (!(network->links = calloc((size_t)bootstrap->size, sizeof(iris_peer_link *))))
         return iris_fail_no_memory();
     IRIS_TRY(iris_worker_create(
-        interface_for(bootstrap), UCP_FEATURE_AM,
+        interface_for(bootstrap),
         (iris_tcp_style){"64K", .zero_copy_from = "49K" /* above IRIS_EAGER_BYTES */},
         &network->worker));
     IRIS_TRY(iris_links_listen(network));
@@ -218,6 +218,9 @@ static iris_status swap_addresses(iris_network *network, iris_bootstrap *bootstr
         iris_bootstrap_gather(bootstrap, padded ? IRIS_OK : iris_fail_no_memory(), padded,
                               network->address_room, (void **)&network->addresses);
     free(padded);
+    for (size_t i = 0; status == IRIS_OK && i < (size_t)bootstrap->size * network->address_room;
+         i++)
+        network->context = network->context * 1099511628211U + (unsigned char)network->addresses[i];
     return status;
 }
 
@@ -250,7 +253,8 @@ static iris_status greet_parent(iris_network *network)
     pthread_mutex_lock(&network->lock);
     iris_peer_link *link = iris_link_to(network, parent);
     if (link)
-        iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_HELLO, .urgent = true}, NULL);
+        iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_HELLO, .urgent = true},
+                       NULL);
     pthread_mutex_unlock(&network->lock);
     const bool in_time = await_receipts(network, TIME_TO_CONNECT);
     pthread_mutex_lock(&network->lock);
@@ -342,8 +346,8 @@ void iris_network_leave(iris_network *network, double seconds)
     network->leaving = true;
     for (iris_peer_link *link = network->first_link; link; link = link->next)
         if (iris_link_works(link))
-            iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_GOODBYE, .urgent = true},
-                           NULL);
+            iris_link_send(
+                link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_GOODBYE, .urgent = true}, NULL);
     pthread_mutex_unlock(&network->lock);
     await_receipts(network, seconds);
     atomic_store(&network->must_go_down, true);

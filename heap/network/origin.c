@@ -3,6 +3,8 @@
 #include "heap/network/state.h"
 #include "lib/sanitizer.h"
 
+#include <string.h>
+
 #define CHUNK_BYTES ((size_t)4 << 20)
 #define FORWARD (IRIS_ERRAND_GET_ | IRIS_ERRAND_PUT_)
 
@@ -103,21 +105,21 @@ static iris_area next_chunk(const iris_network *network, const iris_operation *o
 }
 
 /* Only a tile that fits a slot has several rows, so a larger one is cut by its bytes alone. */
-static iris_message message_for(iris_operation *operation, enum iris_message_kind kind,
-                                size_t bytes)
+static iris_link_message message_for(iris_operation *operation, enum iris_link_message_kind kind,
+                                     size_t bytes)
 {
     const iris_errand_ *errand = &operation->errand;
-    const iris_message message = {.kind = (uint8_t)kind,
-                                  .offset = errand->remote + operation->issued,
-                                  .row_bytes = errand->rows > 1 ? errand->row_bytes : bytes,
-                                  .rows = errand->rows,
-                                  .stride = errand->remote_stride};
+    const iris_link_message message = {.kind = (uint8_t)kind,
+                                       .offset = errand->remote + operation->issued,
+                                       .row_bytes = errand->rows > 1 ? errand->row_bytes : bytes,
+                                       .rows = errand->rows,
+                                       .stride = errand->remote_stride};
     operation->issued += bytes;
     operation->data_to_issue = operation->issued < operation->local.row_bytes;
     return message;
 }
 
-static void attach_signal(iris_operation *operation, iris_message *message)
+static void attach_signal(iris_operation *operation, iris_link_message *message)
 {
     message->signal = operation->errand.signal;
     message->value = operation->errand.value;
@@ -141,7 +143,7 @@ static iris_status issue_puts(iris_network *network, iris_operation *operation, 
             return IRIS_OK;
         IRIS_TRY(iris_area_pack(network, &chunk, &network->own_stages, &payload));
         payload.sends = &operation->sends;
-        iris_message message = message_for(operation, IRIS_MESSAGE_PUT, chunk.row_bytes);
+        iris_link_message message = message_for(operation, IRIS_LINK_MESSAGE_PUT, chunk.row_bytes);
         if (!operation->data_to_issue && operation->signal_to_issue && may_signal)
             attach_signal(operation, &message);
         message.urgent = operation->signal_to_issue ||
@@ -150,8 +152,8 @@ static iris_status issue_puts(iris_network *network, iris_operation *operation, 
             iris_link_send(operation->link, message, &payload);
     }
     if (!operation->data_to_issue && operation->signal_to_issue && may_signal) {
-        iris_message message = {.kind = IRIS_MESSAGE_PUT,
-                                .urgent = wants_receipt_soon(&operation->errand)};
+        iris_link_message message = {.kind = IRIS_LINK_MESSAGE_PUT,
+                                     .urgent = wants_receipt_soon(&operation->errand)};
         attach_signal(operation, &message);
         operation->last_number = iris_link_send(operation->link, message, NULL);
     }
@@ -171,7 +173,8 @@ static void issue_gets(iris_network *network, iris_operation *operation)
             return;
         fetch->wanted = true;
         operation->link->fetches++;
-        iris_message message = message_for(operation, IRIS_MESSAGE_GET, fetch->area.row_bytes);
+        iris_link_message message =
+            message_for(operation, IRIS_LINK_MESSAGE_GET, fetch->area.row_bytes);
         message.value =
             (uint64_t)(operation - network->operations) * IRIS_CHUNKS_IN_FLIGHT + (uint64_t)i;
         iris_link_send(operation->link, message, NULL);
@@ -180,7 +183,8 @@ static void issue_gets(iris_network *network, iris_operation *operation)
 
 static void issue_fill(iris_operation *operation)
 {
-    iris_message message = message_for(operation, IRIS_MESSAGE_FILL, operation->local.row_bytes);
+    iris_link_message message =
+        message_for(operation, IRIS_LINK_MESSAGE_FILL, operation->local.row_bytes);
     message.value = operation->errand.value;
     message.urgent = true;
     operation->last_number = iris_link_send(operation->link, message, NULL);
@@ -194,13 +198,13 @@ static void end_fetch(iris_peer_link *link, iris_fetch *fetch)
     link->network->stirred = true;
 }
 
-static iris_operation *operation_for(iris_peer_link *link, const iris_message *reply)
+static iris_operation *operation_for(iris_peer_link *link, const iris_link_message *reply)
 {
     return operation_of(link->network, reply->value / IRIS_CHUNKS_IN_FLIGHT);
 }
 
 /* NULL, with the link broken, if no such reply was asked for. */
-static iris_fetch *fetch_for(iris_peer_link *link, const iris_message *reply, size_t bytes)
+static iris_fetch *fetch_for(iris_peer_link *link, const iris_link_message *reply, size_t bytes)
 {
     iris_operation *operation = operation_for(link, reply);
     iris_fetch *fetch = &operation->fetches[reply->value % IRIS_CHUNKS_IN_FLIGHT];
@@ -212,7 +216,7 @@ static iris_fetch *fetch_for(iris_peer_link *link, const iris_message *reply, si
 }
 
 /* `data` is NULL if it was fetched into place. */
-void iris_origin_take_reply(iris_peer_link *link, const iris_message *reply, const char *data,
+void iris_origin_take_reply(iris_peer_link *link, const iris_link_message *reply, const char *data,
                             size_t bytes)
 {
     iris_fetch *fetch = fetch_for(link, reply, bytes);
@@ -343,7 +347,11 @@ static void turn_into_put(iris_network *network, uint64_t ticket)
 
 static void finish(iris_network *network, uint64_t ticket)
 {
-    operation_of(network, ticket)->finished = true;
+    iris_operation *operation = operation_of(network, ticket);
+    /* The kernel copies the slot whatever the outcome, and must not get another request's bytes. */
+    if (operation->failed && operation->errand.kind == IRIS_ERRAND_GET_)
+        memset(network->queue->data[ticket % IRIS_QUEUE_SLOTS_], 0, IRIS_SLOT_BYTES_);
+    operation->finished = true;
     iris_race_release(&request_of(network, ticket)->done);
     __atomic_store_n(&request_of(network, ticket)->done, ticket + 1, __ATOMIC_RELEASE);
 }

@@ -59,8 +59,8 @@ void iris_note_gone(iris_network *network, int rank, int presence)
     __atomic_store_n(&network->parts.watch->rank_is_gone, 1, __ATOMIC_RELEASE);
 }
 
-static void send_to(iris_network *network, int rank, enum iris_message_kind kind, uint64_t value,
-                    const digest *records)
+static void send_to(iris_network *network, int rank, enum iris_link_message_kind kind,
+                    uint64_t value, const digest *records)
 {
     iris_peer_link *link = iris_link_to(network, rank);
     if (!iris_link_works(link))
@@ -74,10 +74,10 @@ static void send_to(iris_network *network, int rank, enum iris_message_kind kind
         (void)iris_fail_no_memory();
         iris_link_break(link);
     }
-    iris_link_send(link, (iris_message){.kind = (uint8_t)kind, .value = value}, &payload);
+    iris_link_send(link, (iris_link_message){.kind = (uint8_t)kind, .value = value}, &payload);
 }
 
-static void spread(iris_network *network, enum iris_message_kind kind, uint64_t value)
+static void spread(iris_network *network, enum iris_link_message_kind kind, uint64_t value)
 {
     const iris_relay *relay = &network->relay;
     if (relay->parent >= 0)
@@ -100,7 +100,7 @@ static void spread_news(iris_network *network)
         }
     }
     if (worst >= 0 && !network->leaving)
-        spread(network, IRIS_MESSAGE_NEWS, (uint64_t)worst << 8 | (uint64_t)relay->worst_news);
+        spread(network, IRIS_LINK_MESSAGE_NEWS, (uint64_t)worst << 8 | (uint64_t)relay->worst_news);
 }
 
 static void hurry(iris_network *network)
@@ -110,7 +110,7 @@ static void hurry(iris_network *network)
         return;
     relay->hurried_at = iris_now();
     spread_news(network);
-    spread(network, IRIS_MESSAGE_HURRY, relay->round);
+    spread(network, IRIS_LINK_MESSAGE_HURRY, relay->round);
 }
 
 static digest empty_digest(const iris_network *network)
@@ -169,7 +169,7 @@ static void publish(iris_network *network, const digest *records)
 {
     iris_relay *relay = &network->relay;
     for (int i = 0; i < relay->child_count; i++)
-        send_to(network, relay->children[i].rank, IRIS_MESSAGE_VERDICT, relay->round, records);
+        send_to(network, relay->children[i].rank, IRIS_LINK_MESSAGE_VERDICT, relay->round, records);
     for (size_t at = 0; at < records->bytes;) {
         const iris_record *record = (const iris_record *)(const void *)(records->start + at);
         relay->active &= record->said.topic != IRIS_TOPIC_ABSENT;
@@ -209,19 +209,19 @@ static iris_status take_verdict(iris_network *network, const iris_arrival *arriv
 iris_status iris_relay_hear(iris_arrival *arrival)
 {
     iris_network *network = arrival->link->network;
-    const iris_message *message = &arrival->message;
+    const iris_link_message *message = &arrival->message;
     const bool is_current = network->relay.active && message->value == network->relay.round;
     const uint64_t gone = message->value >> 8;
-    if (message->kind == IRIS_MESSAGE_GOODBYE)
+    if (message->kind == IRIS_LINK_MESSAGE_GOODBYE)
         iris_note_gone(network, arrival->link->rank, IRIS_LEFT);
-    else if (message->kind == IRIS_MESSAGE_NEWS && gone < (uint64_t)network->layout->ranks &&
+    else if (message->kind == IRIS_LINK_MESSAGE_NEWS && gone < (uint64_t)network->layout->ranks &&
              !iris_layout_maps(network->layout, (int)gone))
         iris_note_gone(network, (int)gone, (int)(message->value & 0xff));
-    else if (message->kind == IRIS_MESSAGE_HURRY && is_current)
+    else if (message->kind == IRIS_LINK_MESSAGE_HURRY && is_current)
         hurry(network);
-    else if (message->kind == IRIS_MESSAGE_REPORT && is_current)
+    else if (message->kind == IRIS_LINK_MESSAGE_REPORT && is_current)
         return take_report(network, arrival);
-    else if (message->kind == IRIS_MESSAGE_VERDICT && is_current)
+    else if (message->kind == IRIS_LINK_MESSAGE_VERDICT && is_current)
         return take_verdict(network, arrival);
     return IRIS_OK;
 }
@@ -275,7 +275,7 @@ static void report(iris_network *network)
             append_absent(&records, child->ranks);
     relay->reported = true;
     if (relay->parent >= 0)
-        send_to(network, relay->parent, IRIS_MESSAGE_REPORT, relay->round, &records);
+        send_to(network, relay->parent, IRIS_LINK_MESSAGE_REPORT, relay->round, &records);
     else
         publish(network, &records);
 }

@@ -4,7 +4,7 @@
 
 #include "heap/bulletin.h"
 #include "heap/network/network.h"
-#include "lib/network/worker.h"
+#include "lib/network/endpoint.h"
 
 /* Up to this, data travels with its message. Above it, the receiver fetches the data straight into
  * place, by RDMA where there is any. */
@@ -15,33 +15,35 @@
 /* A live peer may take this many milliseconds on a loaded host, however short IRIS_TIMEOUT is. */
 #define IRIS_LEAST_PATIENCE 1500
 
-enum iris_message_kind {
+enum iris_link_message_kind {
     /* These are numbered, and take effect in that order. */
-    IRIS_MESSAGE_PUT,
-    IRIS_MESSAGE_GET,
-    IRIS_MESSAGE_FILL,
-    IRIS_MESSAGE_HELLO,
-    IRIS_MESSAGE_REPORT,
-    IRIS_MESSAGE_VERDICT,
-    IRIS_MESSAGE_HURRY,
-    IRIS_MESSAGE_NEWS,
-    IRIS_MESSAGE_GOODBYE,
+    IRIS_LINK_MESSAGE_PUT,
+    IRIS_LINK_MESSAGE_GET,
+    IRIS_LINK_MESSAGE_FILL,
+    IRIS_LINK_MESSAGE_HELLO,
+    IRIS_LINK_MESSAGE_REPORT,
+    IRIS_LINK_MESSAGE_VERDICT,
+    IRIS_LINK_MESSAGE_HURRY,
+    IRIS_LINK_MESSAGE_NEWS,
+    IRIS_LINK_MESSAGE_GOODBYE,
     /* These wait for nothing, so that no two ranks can wait for each other. */
-    IRIS_MESSAGE_REPLY,
-    IRIS_MESSAGE_RECEIPT
+    IRIS_LINK_MESSAGE_REPLY,
+    IRIS_LINK_MESSAGE_KNOCK,
+    IRIS_LINK_MESSAGE_RECEIPT
 };
 
-typedef struct iris_message {
+typedef struct iris_link_message {
     int32_t from;
     uint8_t kind;
     uint8_t urgent; /* the sender wants to hear as soon as all up to `number` has taken effect */
     uint16_t signal_op;
+    uint64_t context; /* a port may have passed to another job since its address was given out */
     uint64_t number;
     uint64_t applied; /* how many of the receiver's messages have taken effect */
     uint64_t offset, row_bytes, rows, stride;
     uint64_t signal;
     uint64_t value; /* of a signal or a fill; a get's token; a round; news */
-} iris_message;
+} iris_link_message;
 
 /* Rows in memory. */
 typedef struct iris_area {
@@ -61,7 +63,7 @@ typedef struct iris_stages {
 typedef struct iris_arrival {
     struct iris_arrival *next;
     struct iris_peer_link *link;
-    iris_message message;
+    iris_link_message message;
     size_t bytes;
     void *offer;       /* UCX's handle on data that is yet to be fetched */
     bool receiving;    /* UCX is fetching it */
@@ -83,7 +85,8 @@ typedef struct iris_peer_link {
     int sends, receives; /* that UCX has not finished */
     int fetches;         /* chunks of gets that are not complete */
     uint64_t blocked_in_pass;
-    bool heard, stirred; /* ever, and since the last tick */
+    bool stirred;     /* since the last tick */
+    bool owes_answer; /* to a knock */
     uint64_t quiet_since;
     ucs_status_t failure;
     uint64_t timed_out; /* after how many milliseconds, or 0 */
@@ -140,6 +143,7 @@ struct iris_network {
     iris_worker worker;
     char *addresses; /* by rank */
     size_t address_room;
+    uint64_t context; /* a digest of them, and so the same on all ranks */
 
     iris_peer_link **links; /* by rank; NULL until first use */
     iris_peer_link *first_link;
@@ -196,7 +200,8 @@ typedef struct iris_payload {
 } iris_payload;
 
 /* Returns the message's number. A failure is the link's. `payload` may be NULL. */
-uint64_t iris_link_send(iris_peer_link *link, iris_message message, const iris_payload *payload);
+uint64_t iris_link_send(iris_peer_link *link, iris_link_message message,
+                        const iris_payload *payload);
 
 /* Asks for a receipt of all that has been sent, unless one is coming. */
 void iris_link_ask(iris_peer_link *link);
@@ -226,13 +231,13 @@ bool iris_origin_has_request(const iris_network *network);
 bool iris_origin_serve(iris_network *network, bool stirred);
 
 /* A reply whose data came with it, and those whose data has to be fetched. */
-void iris_origin_take_reply(iris_peer_link *link, const iris_message *reply, const char *data,
+void iris_origin_take_reply(iris_peer_link *link, const iris_link_message *reply, const char *data,
                             size_t bytes);
 void iris_origin_fetch_replies(iris_peer_link *link);
 
 /* target.c: the peers' requests */
 
-void iris_target_put(iris_peer_link *link, const iris_message *message, const char *data,
+void iris_target_put(iris_peer_link *link, const iris_link_message *message, const char *data,
                      size_t bytes);
 void iris_target_serve(iris_peer_link *link);
 

@@ -4,13 +4,14 @@
 
 #include <stdlib.h>
 
-static iris_status area_of(const iris_peer_link *link, const iris_message *message, iris_area *out)
+static iris_status area_of(const iris_peer_link *link, const iris_link_message *message,
+                           iris_area *out)
 {
     return iris_area_in_heap(link->network, message->offset, message->row_bytes, message->rows,
                              message->stride, out);
 }
 
-static iris_status area_for_data(const iris_peer_link *link, const iris_message *message,
+static iris_status area_for_data(const iris_peer_link *link, const iris_link_message *message,
                                  size_t bytes, iris_area *out)
 {
     IRIS_TRY(area_of(link, message, out));
@@ -20,7 +21,7 @@ static iris_status area_for_data(const iris_peer_link *link, const iris_message 
     return IRIS_OK;
 }
 
-static iris_status put(iris_peer_link *link, const iris_message *message, const char *data,
+static iris_status put(iris_peer_link *link, const iris_link_message *message, const char *data,
                        size_t bytes)
 {
     iris_area area;
@@ -45,13 +46,13 @@ static void conclude(iris_peer_link *link, iris_status status)
 }
 
 /* `data` is NULL if it was fetched into place. */
-void iris_target_put(iris_peer_link *link, const iris_message *message, const char *data,
+void iris_target_put(iris_peer_link *link, const iris_link_message *message, const char *data,
                      size_t bytes)
 {
     conclude(link, put(link, message, data, bytes));
 }
 
-static iris_status reply(iris_peer_link *link, const iris_message *get)
+static iris_status reply(iris_peer_link *link, const iris_link_message *get)
 {
     iris_network *network = link->network;
     iris_area area;
@@ -60,21 +61,22 @@ static iris_status reply(iris_peer_link *link, const iris_message *get)
     if (iris_area_needs_stage(&area) && !network->serving_stages.count)
         return IRIS_PENDING;
     IRIS_TRY(iris_area_pack(network, &area, &network->serving_stages, &payload));
-    iris_link_send(link, (iris_message){.kind = IRIS_MESSAGE_REPLY, .value = get->value}, &payload);
+    iris_link_send(link, (iris_link_message){.kind = IRIS_LINK_MESSAGE_REPLY, .value = get->value},
+                   &payload);
     return IRIS_OK;
 }
 
 static iris_status apply(iris_arrival *arrival)
 {
     iris_peer_link *link = arrival->link;
-    const iris_message *message = &arrival->message;
+    const iris_link_message *message = &arrival->message;
     iris_area area;
     switch (message->kind) {
-    case IRIS_MESSAGE_PUT:
+    case IRIS_LINK_MESSAGE_PUT:
         return put(link, message, arrival->data, arrival->bytes);
-    case IRIS_MESSAGE_GET:
+    case IRIS_LINK_MESSAGE_GET:
         return reply(link, message);
-    case IRIS_MESSAGE_FILL:
+    case IRIS_LINK_MESSAGE_FILL:
         IRIS_TRY(area_of(link, message, &area));
         return iris_area_fill(link->network, &area, (int)(message->value & 0xff));
     default:
@@ -95,7 +97,7 @@ static void start_fetching(iris_arrival *arrival)
 {
     iris_peer_link *link = arrival->link;
     iris_area area = {0};
-    const bool is_put = arrival->message.kind == IRIS_MESSAGE_PUT;
+    const bool is_put = arrival->message.kind == IRIS_LINK_MESSAGE_PUT;
     if (is_put && area_for_data(link, &arrival->message, arrival->bytes, &area) != IRIS_OK) {
         iris_link_break(link);
         return;
@@ -113,11 +115,11 @@ static void start_fetching(iris_arrival *arrival)
 /* A put's data may be fetched early if only puts to other bytes come before it. */
 static bool may_start_early(const iris_arrival *arrival)
 {
-    const iris_message *late = &arrival->message;
+    const iris_link_message *late = &arrival->message;
     for (const iris_arrival *each = arrival->link->held; each != arrival; each = each->next) {
-        const iris_message *early = &each->message;
-        if (late->kind != IRIS_MESSAGE_PUT || early->kind != IRIS_MESSAGE_PUT || each->offer ||
-            early->rows > 1 || late->offset - early->offset < early->row_bytes ||
+        const iris_link_message *early = &each->message;
+        if (late->kind != IRIS_LINK_MESSAGE_PUT || early->kind != IRIS_LINK_MESSAGE_PUT ||
+            each->offer || early->rows > 1 || late->offset - early->offset < early->row_bytes ||
             early->offset - late->offset < late->row_bytes ||
             (early->signal_op && early->signal + 8 - late->offset < late->row_bytes + 8))
             return false;

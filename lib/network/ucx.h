@@ -7,36 +7,31 @@
 #include <ucp/api/ucp.h>
 
 /* CALL(name) makes ucp_name() available as iris_ucx.name(). UCX 1.13 must have it. */
-#define IRIS_UCP_CALLS(CALL)         \
-    CALL(am_data_release)            \
-    CALL(am_recv_data_nbx)           \
-    CALL(am_send_nbx)                \
-    CALL(cleanup)                    \
-    CALL(config_modify)              \
-    CALL(config_read)                \
-    CALL(config_release)             \
-    CALL(context_query)              \
-    CALL(ep_close_nbx)               \
-    CALL(ep_create)                  \
-    CALL(ep_flush_nbx)               \
-    CALL(get_version)                \
-    CALL(get_version_string)         \
-    CALL(init_version)               \
-    CALL(mem_map)                    \
-    CALL(mem_unmap)                  \
-    CALL(request_cancel)             \
-    CALL(request_check_status)       \
-    CALL(request_free)               \
-    CALL(worker_arm)                 \
-    CALL(worker_create)              \
-    CALL(worker_destroy)             \
-    CALL(worker_flush_nbx)           \
-    CALL(worker_get_efd)             \
-    CALL(worker_progress)            \
-    CALL(worker_query)               \
-    CALL(worker_release_address)     \
-    CALL(worker_set_am_recv_handler) \
-    CALL(worker_signal)
+#define IRIS_UCP_CALLS(CALL)     \
+    CALL(am_data_release)        \
+    CALL(am_recv_data_nbx)       \
+    CALL(am_send_nbx)            \
+    CALL(cleanup)                \
+    CALL(config_modify)          \
+    CALL(config_read)            \
+    CALL(config_release)         \
+    CALL(context_query)          \
+    CALL(ep_close_nbx)           \
+    CALL(ep_create)              \
+    CALL(get_version)            \
+    CALL(get_version_string)     \
+    CALL(init_version)           \
+    CALL(request_check_status)   \
+    CALL(request_free)           \
+    CALL(worker_arm)             \
+    CALL(worker_create)          \
+    CALL(worker_destroy)         \
+    CALL(worker_flush_nbx)       \
+    CALL(worker_get_efd)         \
+    CALL(worker_progress)        \
+    CALL(worker_query)           \
+    CALL(worker_release_address) \
+    CALL(worker_set_am_recv_handler)
 
 #define IRIS_UCP_FIELD(name) __typeof__(ucp_##name) *name;
 

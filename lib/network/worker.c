@@ -1,16 +1,19 @@
 #include "lib/network/worker.h"
 
 #include "lib/network/interface.h"
-#include "lib/wait.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LONGEST_NAP 0.01
+#define DESCRIPTORS_TO_START 24
+#define ADDRESSES_TO_START ((size_t)64 << 20)
 
 static bool user_has_set(const char *name)
 {
@@ -65,14 +68,28 @@ static iris_status configure(ucp_config_t *config, const iris_interface *interfa
         !user_has_set("ZCOPY_THRESH"))
         IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ZCOPY_THRESH", tcp.zero_copy_from),
                                 "setting up TCP"));
+    /* Otherwise UCX opens a socket whenever a transport gets its first endpoint or loses its last,
+     * and aborts if no descriptor is left. */
+    if (!has_rdma(interface) && !user_has_set("ADAPTIVE_PROGRESS"))
+        IRIS_TRY(iris_check_ucx(iris_ucx.config_modify(config, "ADAPTIVE_PROGRESS", "n"),
+                                "setting up TCP"));
     if (user_has_set("TCP_RX_SEG_SIZE") || user_has_set("TCP_TX_SEG_SIZE"))
         return IRIS_OK;
     IRIS_TRY(prefer_for_tcp(config, "RX_SEG_SIZE", tcp.segment));
     return prefer_for_tcp(config, "TX_SEG_SIZE", tcp.segment);
 }
 
-static iris_status create_context(const char *name, uint64_t features, iris_tcp_style tcp,
-                                  iris_worker *worker)
+/* See endpoint.c. Knocking needs TCP's short messages, which these settings could turn off. */
+static bool must_knock(const iris_interface *interface)
+{
+    unsigned major, minor, release;
+    iris_ucx.get_version(&major, &minor, &release);
+    return major == 1 && minor < 14 && !has_rdma(interface) && may_use_tcp() &&
+           !user_has_set("ZCOPY_THRESH") && !user_has_set("RNDV_THRESH") &&
+           !user_has_set("PROTO_ENABLE");
+}
+
+static iris_status create_context(const char *name, iris_tcp_style tcp, iris_worker *worker)
 {
     iris_interface interface;
     ucp_config_t *config;
@@ -80,7 +97,7 @@ static iris_status create_context(const char *name, uint64_t features, iris_tcp_
     IRIS_TRY(
         iris_check_ucx(iris_ucx.config_read(NULL, NULL, &config), "reading the UCX_ variables"));
     const ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = features | UCP_FEATURE_WAKEUP};
+                                 .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
     iris_status status = configure(config, &interface, tcp);
     if (status == IRIS_OK)
         status = iris_check_ucx(
@@ -91,6 +108,7 @@ static iris_status create_context(const char *name, uint64_t features, iris_tcp_
     ucp_context_attr_t facts = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     IRIS_TRY(iris_check_ucx(iris_ucx.context_query(worker->context, &facts),
                             "asking for the kinds of memory"));
+    worker->must_knock = must_knock(&interface);
     worker->memory_types = facts.memory_types;
     return IRIS_OK;
 }
@@ -101,23 +119,40 @@ static iris_status create_worker(iris_worker *worker)
                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     IRIS_TRY(iris_check_ucx(iris_ucx.worker_create(worker->context, &wishes, &worker->handle),
                             "creating a worker"));
-    ucp_worker_attr_t facts = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS |
-                                             UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
+    ucp_worker_attr_t facts = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
     IRIS_TRY(iris_check_ucx(iris_ucx.worker_query(worker->handle, &facts),
                             "asking for the worker's address"));
     worker->address = facts.address;
     worker->address_bytes = facts.address_length;
-    worker->largest_header = facts.max_am_header;
     return iris_check_ucx(iris_ucx.worker_get_efd(worker->handle, &worker->descriptor),
                           "asking for the worker's descriptor");
 }
 
-iris_status iris_worker_create(const char *interface, uint64_t features, iris_tcp_style tcp,
-                               iris_worker *out)
+iris_status iris_check_headroom(int wanted_descriptors, size_t wanted_addresses)
+{
+    int descriptors[DESCRIPTORS_TO_START], count = 0;
+    while (count < wanted_descriptors && (descriptors[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    const iris_status status =
+        count < wanted_descriptors ? iris_fail_errno(errno, "making room for UCX") : IRIS_OK;
+    while (count)
+        close(descriptors[--count]);
+    IRIS_TRY(status);
+    void *room =
+        mmap(NULL, wanted_addresses, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return iris_fail(IRIS_ERR_MEMORY,
+                         "there is no room for UCX in the address space; raise ulimit -v");
+    munmap(room, wanted_addresses);
+    return IRIS_OK;
+}
+
+iris_status iris_worker_create(const char *interface, iris_tcp_style tcp, iris_worker *out)
 {
     iris_worker worker = {0};
+    IRIS_TRY(iris_check_headroom(DESCRIPTORS_TO_START, ADDRESSES_TO_START));
     IRIS_TRY(iris_ucx_load());
-    iris_status status = create_context(interface, features, tcp, &worker);
+    iris_status status = create_context(interface, tcp, &worker);
     if (status == IRIS_OK)
         status = create_worker(&worker);
     if (status == IRIS_OK)
@@ -127,24 +162,12 @@ iris_status iris_worker_create(const char *interface, uint64_t features, iris_tc
     return status;
 }
 
-void iris_worker_destroy(iris_worker *worker)
-{
-    if (worker->address)
-        iris_ucx.worker_release_address(worker->handle, worker->address);
-    if (worker->handle)
-        iris_ucx.worker_destroy(worker->handle);
-    if (worker->context)
-        iris_ucx.cleanup(worker->context);
-    *worker = (iris_worker){0};
-}
-
-iris_status iris_worker_listen(iris_worker *worker, unsigned id, ucp_am_recv_callback_t handler,
-                               void *user)
+iris_status iris_worker_listen(iris_worker *worker, ucp_am_recv_callback_t handler, void *user)
 {
     const ucp_am_handler_param_t wishes = {
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = id,
+        .id = IRIS_ACTIVE_MESSAGE_ID,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
         .cb = handler,
         .arg = user,
@@ -159,75 +182,4 @@ void iris_worker_sleep(const iris_worker *worker, int also, double seconds)
     const time_t whole = (time_t)seconds;
     const struct timespec span = {whole, (long)((seconds - (double)whole) * 1e9)};
     ppoll(sources, 2, seconds < 0 ? NULL : &span, NULL);
-}
-
-ucs_status_t iris_worker_await(iris_worker *worker, ucs_status_ptr_t request, double seconds)
-{
-    if (!UCS_PTR_IS_PTR(request))
-        return UCS_PTR_STATUS(request);
-    const double end = iris_now() + seconds;
-    ucs_status_t outcome;
-    while ((outcome = iris_ucx.request_check_status(request)) == UCS_INPROGRESS &&
-           (seconds == 0 || iris_now() < end))
-        if (!iris_worker_progress(worker) &&
-            iris_ucx.request_check_status(request) == UCS_INPROGRESS && iris_worker_arm(worker))
-            iris_worker_sleep(worker, -1, LONGEST_NAP);
-    iris_ucx.request_free(request);
-    return outcome == UCS_INPROGRESS ? UCS_ERR_TIMED_OUT : outcome;
-}
-
-static void note_failure(void *user, ucp_ep_h handle, ucs_status_t failure)
-{
-    iris_endpoint *endpoint = user;
-    (void)handle;
-    endpoint->failure = failure;
-    if (endpoint->on_failure)
-        endpoint->on_failure(endpoint);
-}
-
-iris_status iris_endpoint_open(iris_worker *worker, const void *address, iris_endpoint *endpoint)
-{
-    /* Without this mode, UCX answers a peer's failure with a hang or an abort. */
-    const ucp_ep_params_t wishes = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = address,
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {note_failure, endpoint},
-    };
-    ucp_ep_h handle;
-    endpoint->failure = UCS_OK;
-    IRIS_TRY(iris_check_ucx(iris_ucx.ep_create(worker->handle, &wishes, &handle), "connecting"));
-    endpoint->handle = handle;
-    return IRIS_OK;
-}
-
-static ucs_status_ptr_t begin_closing(iris_endpoint *endpoint)
-{
-    const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    ucp_ep_h handle = endpoint->handle;
-    endpoint->handle = NULL;
-    return handle ? iris_ucx.ep_close_nbx(handle, &forced) : NULL;
-}
-
-void iris_endpoint_abort(iris_endpoint *endpoint)
-{
-    ucs_status_ptr_t closing = begin_closing(endpoint);
-    if (UCS_PTR_IS_PTR(closing))
-        iris_ucx.request_free(closing);
-}
-
-/* UCX's own flushing close cannot be called off, so a silent peer would hold it for ever. */
-iris_status iris_endpoint_close(iris_worker *worker, iris_endpoint *endpoint, double seconds)
-{
-    ucs_status_t outcome = endpoint->failure;
-    if (endpoint->handle && outcome == UCS_OK)
-        outcome = iris_worker_await(
-            worker, iris_ucx.ep_flush_nbx(endpoint->handle, &(ucp_request_param_t){0}), seconds);
-    iris_worker_await(worker, begin_closing(endpoint), seconds);
-    if (outcome == UCS_ERR_TIMED_OUT)
-        return iris_fail(IRIS_ERR_TIMEOUT, "the peer did not take its last data within %g s",
-                         seconds);
-    return iris_check_ucx(outcome, "delivering the last data");
 }

@@ -1,4 +1,4 @@
-/* A UCX context with one worker, and its endpoints. Unless a call says otherwise, one thread at a
+/* A UCX context with one worker. Unless a call says otherwise, one thread at a
  * time may use a worker, and callbacks run only inside that thread's calls. */
 #ifndef IRIS_LIB_NETWORK_WORKER_H
 #define IRIS_LIB_NETWORK_WORKER_H
@@ -14,8 +14,8 @@ typedef struct iris_worker {
     int descriptor;         /* readable when an armed worker has work */
     ucp_address_t *address; /* plain bytes, for peers to connect to */
     size_t address_bytes;
-    size_t largest_header; /* of an active message */
     uint64_t memory_types; /* the bits of ucs_memory_type_t that this UCX moves itself */
+    bool must_knock;
 } iris_worker;
 
 typedef struct iris_tcp_style {
@@ -26,17 +26,26 @@ typedef struct iris_tcp_style {
     const char *zero_copy_from;
 } iris_tcp_style;
 
+/* Fails unless the process could take that much more. UCX aborts on some shortages that it meets
+ * itself, and stays crippled by others. */
+iris_status iris_check_headroom(int wanted_descriptors, size_t wanted_addresses);
+
 /* Loads UCX if need be. `interface` is as for iris_interface_find(); a UCX_NET_DEVICES of the
- * user's replaces any but loopback. `features` are UCP_FEATURE_ bits, and waking is added. */
-iris_status iris_worker_create(const char *interface, uint64_t features, iris_tcp_style tcp,
-                               iris_worker *out);
+ * user's replaces any but loopback. */
+iris_status iris_worker_create(const char *interface, iris_tcp_style tcp, iris_worker *out);
 
-/* Close the endpoints first. */
-void iris_worker_destroy(iris_worker *worker);
+/* Breaks all of the worker's TCP connections, and drives it until it has seen that. Requests that
+ * were stuck end with an error, and nothing that a peer sends later arrives. */
+void iris_worker_sever(iris_worker *worker);
 
-/* Calls `handler` with each whole active message of that id. */
-iris_status iris_worker_listen(iris_worker *worker, unsigned id, ucp_am_recv_callback_t handler,
-                               void *user);
+/* Close the endpoints first. It drives the worker, so handlers may still run. If a connection stays
+ * stuck, it returns false and leaves the worker, never driven again, to the end of the process. */
+bool iris_worker_destroy(iris_worker *worker);
+#define IRIS_STUCK_WORKER "a connection is stuck, so UCX keeps its sockets until the process ends"
+
+/* Calls `handler` with each whole active message. A worker has one kind. */
+#define IRIS_ACTIVE_MESSAGE_ID 0
+iris_status iris_worker_listen(iris_worker *worker, ucp_am_recv_callback_t handler, void *user);
 
 /* Whether anything happened. */
 static inline bool iris_worker_progress(iris_worker *worker)
@@ -54,28 +63,5 @@ static inline bool iris_worker_arm(iris_worker *worker)
 /* After arming: sleeps until an event, until `also` (or -1) is readable, or for `seconds`
  * (negative: no limit). Other threads may use the worker meanwhile. */
 void iris_worker_sleep(const iris_worker *worker, int also, double seconds);
-
-/* Drives the worker until what a ucp_*_nbx call returned is complete, and frees it. After `seconds`
- * (0: no limit) it gives UCS_ERR_TIMED_OUT, and the operation goes on unobserved. */
-ucs_status_t iris_worker_await(iris_worker *worker, ucs_status_ptr_t request, double seconds);
-
-/* It must stay at one address while it is open. */
-typedef struct iris_endpoint {
-    ucp_ep_h handle;      /* NULL: closed */
-    ucs_status_t failure; /* set when the peer or the link fails; close the endpoint then */
-    /* Optional, and set by the owner: called after `failure` is set, inside a call to UCX. */
-    void (*on_failure)(struct iris_endpoint *endpoint);
-} iris_endpoint;
-
-/* Never blocks: the connection is made as the worker progresses. UCX trusts `address`. */
-iris_status iris_endpoint_open(iris_worker *worker, const void *address, iris_endpoint *endpoint);
-
-/* Cancels what is in flight, without waiting or driving the worker. Each request still completes,
- * with an error, during this call or later progress. A closed endpoint is accepted. */
-void iris_endpoint_abort(iris_endpoint *endpoint);
-
-/* Drives the worker for up to `seconds` (0: no limit) to deliver what is in flight, then closes the
- * endpoint whatever the outcome. */
-iris_status iris_endpoint_close(iris_worker *worker, iris_endpoint *endpoint, double seconds);
 
 #endif

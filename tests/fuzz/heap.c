@@ -33,7 +33,7 @@ static struct run {
     iris_meeting meeting;
     iris_watch_ watch;
     iris_device device;
-    uint64_t numbers[RANKS], tickets;
+    uint64_t context, numbers[RANKS], tickets;
 } run;
 
 /* Both backends are mocks: their memory is the host's, and their work is done at once. */
@@ -123,7 +123,10 @@ static int all_say_the_same(void *user, void *all, const void *mine, size_t byte
 
 static void answer_greeting(const mock_packet *greeting)
 {
-    const iris_message receipt = {.kind = IRIS_MESSAGE_RECEIPT, .applied = 1};
+    iris_link_message receipt;
+    memcpy(&receipt, greeting->header, sizeof receipt);
+    receipt = (iris_link_message){
+        .kind = IRIS_LINK_MESSAGE_RECEIPT, .context = receipt.context, .applied = 1};
     mock_ucx_arrive(mock_packet_create(greeting->to, &receipt, sizeof receipt, 0));
 }
 
@@ -153,17 +156,18 @@ static iris_network *start(int rank, iris_driver *driver)
         &(iris_network_parts){driver, &heap, &run.meeting, &run.watch, &quiet, add}, &bootstrap,
         IRIS_OK, &run.device, &network));
     mock_ucx.on_send = NULL;
+    run.context = network->context;
     return network;
 }
 
 /* The number and the size are given as their difference from the likely ones. */
 static void send_message(iris_reader *in)
 {
-    iris_message message = {.from = (int32_t)take_any(in)};
+    iris_link_message message = {.from = (int32_t)take_any(in), .context = run.context};
     message.kind = (uint8_t)take_any(in);
     const uint64_t options = take_any(in);
     uint64_t *number = &run.numbers[(uint32_t)message.from % RANKS];
-    *number += message.kind < IRIS_MESSAGE_REPLY;
+    *number += message.kind < IRIS_LINK_MESSAGE_REPLY;
     message.number = *number ^ options / 8;
     message.urgent = options % 2;
     message.signal_op = (uint16_t)take_any(in);
@@ -175,7 +179,7 @@ static void send_message(iris_reader *in)
     const bool is_offer = options / 2 % 2;
     const iris_reader payload = take_some(in);
     const uint64_t likely =
-        message.kind == IRIS_MESSAGE_PUT ? message.rows * message.row_bytes : payload.left;
+        message.kind == IRIS_LINK_MESSAGE_PUT ? message.rows * message.row_bytes : payload.left;
     const size_t bytes = (likely ^ take_any(in)) % (is_offer ? 2 * HEAP_BYTES : MOST_EAGER_BYTES);
     mock_packet *packet = mock_packet_create(0, &message, sizeof message - options / 4 % 2, bytes);
     memcpy(packet->data, payload.data, payload.left < bytes ? payload.left : bytes);
@@ -263,21 +267,22 @@ static void put_records(iris_writer *seed, uint64_t from, uint64_t kind, uint32_
 static void save_seeds(uint64_t place)
 {
     iris_writer seed = {0};
-    for (uint64_t kind = IRIS_MESSAGE_PUT; kind <= IRIS_MESSAGE_FILL; kind++) {
+    for (uint64_t kind = IRIS_LINK_MESSAGE_PUT; kind <= IRIS_LINK_MESSAGE_FILL; kind++) {
         PUT(&seed, place, MESSAGE, 2, kind, 1, IRIS_SIGNAL_ADD, 0, 64, 8, 3, 16, 8, 1, 0, 0);
         PUT(&seed, MESSAGE, 2, kind, 2, IRIS_SIGNAL_SET, 0, 0, 99999, 1, 0, 8, 1, 0, 0);
         save_seed(&seed);
     }
-    PUT(&seed, place, MESSAGE, 2, IRIS_MESSAGE_GET, 0, 0, 0, 0, 0, UINT64_MAX, 0, 0, 0, 0, 0);
+    PUT(&seed, place, MESSAGE, 2, IRIS_LINK_MESSAGE_GET, 0, 0, 0, 0, 0, UINT64_MAX, 0, 0, 0, 0, 0);
     save_seed(&seed);
-    PUT(&seed, place, REQUEST, 0, MESSAGE, 2, IRIS_MESSAGE_REPLY, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 8);
-    PUT(&seed, REQUEST, 2, MESSAGE, 2, IRIS_MESSAGE_REPLY, 2, 0, 2, 0, 0, 0, 0, 0,
+    PUT(&seed, place, REQUEST, 0, MESSAGE, 2, IRIS_LINK_MESSAGE_REPLY, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0,
+        8);
+    PUT(&seed, REQUEST, 2, MESSAGE, 2, IRIS_LINK_MESSAGE_REPLY, 2, 0, 2, 0, 0, 0, 0, 0,
         IRIS_CHUNKS_IN_FLIGHT, 0, place % 2 ? IRIS_STAGE_BYTES : HEAP_BYTES);
     save_seed(&seed);
     PUT(&seed, place, ENTER_ROUND);
-    put_records(&seed, RANKS - 1, IRIS_MESSAGE_REPORT, 1);
-    put_records(&seed, IRIS_RELAY_RADIX, IRIS_MESSAGE_REPORT, 2);
-    put_records(&seed, 0, IRIS_MESSAGE_VERDICT, RANKS);
+    put_records(&seed, RANKS - 1, IRIS_LINK_MESSAGE_REPORT, 1);
+    put_records(&seed, IRIS_RELAY_RADIX, IRIS_LINK_MESSAGE_REPORT, 2);
+    put_records(&seed, 0, IRIS_LINK_MESSAGE_VERDICT, RANKS);
     PUT(&seed, HURRY, WAIT, 10);
     save_seed(&seed);
 }

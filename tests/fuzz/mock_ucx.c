@@ -221,7 +221,6 @@ static ucs_status_t query_worker(ucp_worker_h worker, ucp_worker_attr_t *facts)
 {
     facts->address = (ucp_address_t *)worker->address;
     facts->address_length = sizeof worker->address;
-    facts->max_am_header = sizeof((mock_packet *)0)->header;
     return UCS_OK;
 }
 

@@ -97,6 +97,7 @@ SCENARIO(pieces_from_outside_the_heap_precede_one_signal, ON(3), REMOTE)
 SCENARIO(more_threads_than_slots_share_the_queue, ON(3) | ON_HOSTS, REMOTE)
 SCENARIO(a_busy_target_serves_its_peers, ON(2), REMOTE | CPU_ONLY)
 SCENARIO(a_put_outside_the_heap_fails_and_holds_back_its_signal, ON(3), REMOTE)
+SCENARIO(a_get_that_fails_gives_no_bytes_of_another, ON(3), REMOTE)
 SCENARIO(connections_are_made_on_first_use, ON(3), REMOTE | CPU_ONLY | LAUNCHES | PROCESSES_ONLY)
 SCENARIO(many_hosts_meet_through_a_tree, ON(2), REMOTE | CPU_ONLY | LAUNCHES | PROCESSES_ONLY)
 

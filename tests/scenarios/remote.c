@@ -49,6 +49,11 @@ IRIS_KERNEL(flood, remote_args, args)
     iris_signal(args->dev, args->signal, found == sent, IRIS_SIGNAL_ADD, args->peer);
 }
 
+IRIS_KERNEL(get_bytes, remote_args, args)
+{
+    iris_get(args->dev, args->to, args->from, args->bytes, args->peer, IRIS_BLOCK);
+}
+
 IRIS_KERNEL(list_mapped, remote_args, args)
 {
     for (int peer = -1; peer <= args->dev.num_ranks; peer++)
@@ -205,6 +210,24 @@ void a_put_outside_the_heap_fails_and_holds_back_its_signal(world *w)
     }
     OK(iris_barrier(w->ctx));
     CHECK(word_at(w, args.signal, w->next) == 0);
+}
+
+/* The first gets leave their bytes in every slot of the queue. */
+void a_get_that_fails_gives_no_bytes_of_another(world *w)
+{
+    remote_args args = new_args(w, &get_bytes, 64);
+    args.peer = 1;
+    write_data(w, args.from, args.bytes, w->rank, 0);
+    OK(iris_barrier(w->ctx));
+    for (int i = 0; w->rank == 0 && i < IRIS_QUEUE_SLOTS_; i++)
+        LAUNCH(w, get_bytes, GRID(1, 1), args, NULL);
+    if (w->rank == 0) {
+        OK(iris_memset(w->ctx, args.to, 0, args.bytes, 0, NULL));
+        args.from += HEAP_BYTES;
+        FAILS(iris_launch(w->ctx, &get_bytes, GRID(1, 1), &args, sizeof args, NULL),
+              IRIS_ERR_ARGUMENT, "from rank 1 failed");
+        CHECK(holds_zeros(w, args.to, args.bytes));
+    }
 }
 
 static int count_connections(iris_context *ctx, void *argument)

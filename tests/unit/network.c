@@ -1,6 +1,6 @@
 /* The layer over UCX, on loopback. */
+#include "lib/network/endpoint.h"
 #include "lib/network/interface.h"
-#include "lib/network/worker.h"
 #include "lib/wait.h"
 #include "shell.h"
 
@@ -10,6 +10,7 @@
 
 TestSuite(network, .timeout = 60);
 
+#define HEADER 0x1234567890
 #define EXPECT_OK(call) cr_assert_eq(call, IRIS_OK, "%s", iris_error_text())
 
 static ucs_status_t keep_header(void *user, const void *header, size_t header_bytes, void *data,
@@ -20,30 +21,52 @@ static ucs_status_t keep_header(void *user, const void *header, size_t header_by
     return UCS_OK;
 }
 
+typedef struct probe {
+    iris_dispatch dispatch;
+    ucs_status_t outcome;
+} probe;
+
+static void keep_outcome(iris_dispatch *dispatch, ucs_status_t code)
+{
+    ((probe *)(void *)dispatch)->outcome = code;
+}
+
+static void send_probe(iris_endpoint *endpoint, probe *sent)
+{
+    static const uint64_t header = HEADER;
+    *sent = (probe){{keep_outcome, &header, sizeof header, .is_knock = true}, UCS_INPROGRESS};
+    iris_endpoint_send(endpoint, &sent->dispatch);
+}
+
+static void create_worker(const char *interface, iris_worker *out)
+{
+    EXPECT_OK(iris_worker_create(interface, (iris_tcp_style){"64K"}, out));
+}
+
 static void talk_and_hang_up(const char *interface)
 {
     iris_worker near, far;
     iris_endpoint endpoint = {0};
-    static const uint64_t sent = 0x1234567890;
+    probe sent;
     uint64_t received = 0;
-    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &near));
-    EXPECT_OK(iris_worker_create(interface, UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &far));
-    EXPECT_OK(iris_worker_listen(&far, 1, keep_header, &received));
+    create_worker(interface, &near);
+    create_worker(interface, &far);
+    EXPECT_OK(iris_worker_listen(&far, keep_header, &received));
     EXPECT_OK(iris_endpoint_open(&near, far.address, &endpoint));
-    ucs_status_ptr_t request = iris_ucx.am_send_nbx(endpoint.handle, 1, &sent, sizeof sent, NULL, 0,
-                                                    &(ucp_request_param_t){0});
-    while (received != sent) {
+    send_probe(&endpoint, &sent);
+    while (received != HEADER || sent.outcome == UCS_INPROGRESS) {
         iris_worker_progress(&near);
+        iris_endpoint_release_held(&endpoint);
         iris_worker_progress(&far);
     }
-    cr_assert_eq(iris_worker_await(&near, request, 10), UCS_OK);
+    cr_assert_eq(sent.outcome, UCS_OK);
 
-    iris_worker_destroy(&far);
+    cr_assert(iris_worker_destroy(&far));
     while (endpoint.failure == UCS_OK)
         if (!iris_worker_progress(&near) && iris_worker_arm(&near))
             iris_worker_sleep(&near, -1, 0.01);
-    cr_assert_eq(iris_endpoint_close(&near, &endpoint, 10), IRIS_ERR_PEER, "%s", iris_error_text());
-    iris_worker_destroy(&near);
+    iris_endpoint_abort(&endpoint);
+    cr_assert(iris_worker_destroy(&near));
 }
 
 Test(network, a_message_arrives_and_a_lost_peer_is_noticed, .init = cr_redirect_stdout)
@@ -54,19 +77,30 @@ Test(network, a_message_arrives_and_a_lost_peer_is_noticed, .init = cr_redirect_
     cr_assert_stdout_eq_str("", "UCX has complained");
 }
 
-Test(network, closing_gives_up_on_a_silent_peer)
+/* The caller falls silent after each number of turns, so at every stage of connecting. */
+Test(network, a_worker_ends_while_a_silent_peer_is_connecting, .init = cr_redirect_stdout)
 {
-    iris_worker near, silent;
-    iris_endpoint endpoint = {0};
-    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &near));
-    EXPECT_OK(iris_worker_create("lo", UCP_FEATURE_AM, (iris_tcp_style){"64K"}, &silent));
-    EXPECT_OK(iris_endpoint_open(&near, silent.address, &endpoint));
-    ucs_status_ptr_t request =
-        iris_ucx.am_send_nbx(endpoint.handle, 1, NULL, 0, NULL, 0, &(ucp_request_param_t){0});
-    cr_assert_eq(iris_endpoint_close(&near, &endpoint, 0.05), IRIS_ERR_TIMEOUT);
-    cr_assert_eq(iris_worker_await(&near, request, 10), UCS_ERR_CANCELED);
-    iris_worker_destroy(&near);
-    iris_worker_destroy(&silent);
+    for (int turns = 0; turns < 8; turns++) {
+        iris_worker caller, called;
+        iris_endpoint endpoint = {0};
+        probe sent;
+        create_worker("lo", &caller);
+        create_worker("lo", &called);
+        EXPECT_OK(iris_worker_listen(&called, keep_header, &(uint64_t){0}));
+        EXPECT_OK(iris_endpoint_open(&caller, called.address, &endpoint));
+        send_probe(&endpoint, &sent);
+        for (int turn = 0; turn < turns; turn++) {
+            iris_sleep(0.002);
+            iris_worker_progress(&caller);
+            iris_endpoint_release_held(&endpoint);
+            iris_sleep(0.002);
+            iris_worker_progress(&called);
+        }
+        cr_assert(iris_worker_destroy(&called), "after %d turns", turns);
+        iris_endpoint_abort(&endpoint);
+        cr_assert(iris_worker_destroy(&caller));
+        cr_assert_neq(sent.outcome, UCS_INPROGRESS);
+    }
 }
 
 Test(network, loading_ucx_leaves_the_signals_alone)

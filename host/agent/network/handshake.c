@@ -56,7 +56,9 @@ iris_status iris_line_greet(iris_line *line)
     IRIS_TRY(iris_secret_random(&random));
     IRIS_TRY(iris_secret_random(&line->nonces[INITIATOR]));
     memcpy(&id, &random, sizeof id);
-    IRIS_TRY(iris_trunk_to(uplink, line->card.incarnation, line->address->worker, 0, &trunk));
+    IRIS_TRY(iris_trunk_to(uplink, line->card.incarnation,
+                           (iris_bytes){line->address->worker, line->worker_address_bytes}, 0,
+                           &trunk));
     IRIS_TRY(iris_line_list(line, trunk, id << 1));
     line->key = line_key(uplink->agent, line->address, line->id);
 
@@ -81,10 +83,11 @@ static iris_status answer_hello(iris_line *line, uint64_t id, iris_reader *body)
     const uint64_t generation = iris_take_number(body, UINT64_MAX);
     iris_take_raw(body, &line->nonces[INITIATOR], sizeof(iris_secret));
     const iris_reader worker = iris_take_bytes(body, IRIS_MAX_NETWORK_ADDRESS);
-    if (body->failed || !worker.left || line->card.protocol != IRIS_PROTOCOL)
+    if (body->failed || !generation || !worker.left || line->card.protocol != IRIS_PROTOCOL)
         return iris_fail(IRIS_ERR_MISMATCH, "it speaks another protocol");
     IRIS_TRY(iris_secret_random(&line->nonces[TARGET]));
-    IRIS_TRY(iris_trunk_to(line->uplink, line->card.incarnation, worker.data, generation, &trunk));
+    IRIS_TRY(iris_trunk_to(line->uplink, line->card.incarnation,
+                           (iris_bytes){worker.data, worker.left}, generation, &trunk));
     IRIS_TRY(iris_line_list(line, trunk, id));
     line->uplink->greeting_count++;
     const challenge answer = {line->nonces[TARGET], proof_of(line, TARGET), trunk->generation};

@@ -201,6 +201,7 @@ static void make_new(iris_line *line)
                         .peer = old.peer,
                         .card = old.card,
                         .address = old.address,
+                        .worker_address_bytes = old.worker_address_bytes,
                         .queue_end = &line->queue};
 }
 

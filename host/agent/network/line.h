@@ -8,9 +8,8 @@
 #define IRIS_HOST_AGENT_NETWORK_LINE_H
 
 #include "host/agent/uplink.h"
-#include "lib/network/worker.h"
+#include "lib/network/endpoint.h"
 
-#define IRIS_PACKET_ID 1
 #define IRIS_PACKET_BYTES IRIS_LARGEST_MESSAGE
 #define IRIS_PACKET_SEGMENT "144K" /* holds any packet, so UCX has none to put together */
 _Static_assert(IRIS_PACKET_BYTES + 1024 < 144 << 10, "a packet fits a segment");
@@ -31,6 +30,7 @@ typedef struct iris_packet_header {
 } iris_packet_header;
 
 typedef struct iris_packet {
+    iris_dispatch dispatch;
     struct iris_packet *next;
     struct iris_trunk *trunk; /* while it is being sent */
     iris_packet_header header;
@@ -51,9 +51,12 @@ typedef struct iris_trunk {
     /* Each agent numbers its trunks, so that the other learns when one was replaced. */
     uint64_t generation, other_generation;
     size_t lines, sending, farewells_awaited;
+    uint64_t knocking_line; /* the last that has greeted, which may be gone */
     double heard_at, failed_at;
     enum iris_ending ending; /* of its lines, once it is broken */
     bool is_retired;         /* it is broken, but its endpoint stays */
+    bool is_unopened;
+    unsigned char worker_address[];
 } iris_trunk;
 
 /* How an agent is reached. */
@@ -81,6 +84,7 @@ typedef struct iris_line {
     iris_guest *guest; /* a target's end has one once it is open */
     iris_card card;    /* of the other agent */
     iris_network_address *address;
+    size_t worker_address_bytes;
     iris_secret key, nonces[2];
     double greeted_at;
 
@@ -116,7 +120,7 @@ struct iris_uplink {
 /* The trunk to an agent, which is made if there is none that works. `other_generation` is 0 if it
  * is not known. */
 iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
-                          const void *worker_address, uint64_t other_generation, iris_trunk **out);
+                          iris_bytes worker_address, uint64_t other_generation, iris_trunk **out);
 
 /* Its endpoint is closed at the end of the round. */
 void iris_trunk_give_up(iris_trunk *trunk);

@@ -123,8 +123,45 @@ static iris_trunk *working_trunk(iris_uplink *uplink, const uint64_t incarnation
     return trunk;
 }
 
+/* Opening an endpoint in the handler of that peer's packet would pull the buffer from under UCX
+ * 1.13. So a trunk that answers a hello is opened at the end of the round. */
+static iris_status create_trunk(iris_uplink *uplink, const uint64_t incarnation[2],
+                                iris_bytes worker_address, bool is_answer, iris_trunk **out)
+{
+    iris_trunk *trunk = malloc(sizeof *trunk + worker_address.count);
+    if (!trunk)
+        return iris_fail_no_memory();
+    *trunk = (iris_trunk){{.on_failure = on_failure},
+                          uplink,
+                          uplink->trunks,
+                          {incarnation[0], incarnation[1]},
+                          ++uplink->last_generation,
+                          .is_unopened = is_answer};
+    memcpy(trunk->worker_address, worker_address.data, worker_address.count);
+    const iris_status status =
+        is_answer ? IRIS_OK
+                  : iris_endpoint_open(&uplink->worker, trunk->worker_address, &trunk->endpoint);
+    if (status == IRIS_OK)
+        *out = uplink->trunks = trunk;
+    else
+        free(trunk);
+    return status;
+}
+
+static void open_if_unopened(iris_trunk *trunk)
+{
+    if (trunk->is_unopened && !trunk->ending &&
+        iris_endpoint_open(&trunk->uplink->worker, trunk->worker_address, &trunk->endpoint) !=
+            IRIS_OK) {
+        iris_agent_log(trunk->uplink->agent, IRIS_LOG_WARN, "dropped a caller: %s",
+                       iris_error_text());
+        iris_trunk_give_up(trunk);
+    }
+    trunk->is_unopened = false;
+}
+
 iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
-                          const void *worker_address, uint64_t other_generation, iris_trunk **out)
+                          iris_bytes worker_address, uint64_t other_generation, iris_trunk **out)
 {
     iris_trunk *trunk = working_trunk(uplink, incarnation);
     const uint64_t known = trunk ? trunk->other_generation : 0;
@@ -134,31 +171,19 @@ iris_status iris_trunk_to(iris_uplink *uplink, const uint64_t incarnation[2],
         retire(trunk);
         trunk = NULL;
     }
-    if (!trunk) {
-        if (!(trunk = malloc(sizeof *trunk)))
-            return iris_fail_no_memory();
-        *trunk = (iris_trunk){{.on_failure = on_failure},
-                              uplink,
-                              uplink->trunks,
-                              {incarnation[0], incarnation[1]},
-                              ++uplink->last_generation};
-        const iris_status status =
-            iris_endpoint_open(&uplink->worker, worker_address, &trunk->endpoint);
-        if (status != IRIS_OK) {
-            free(trunk);
-            return status;
-        }
-        uplink->trunks = trunk;
-    }
-    if (other_generation)
+    if (!trunk)
+        IRIS_TRY(create_trunk(uplink, incarnation, worker_address, other_generation != 0, &trunk));
+    if (other_generation) {
         trunk->other_generation = other_generation;
+        trunk->endpoint.is_answered = true;
+    }
     *out = trunk;
     return IRIS_OK;
 }
 
-static void on_sent(void *request, ucs_status_t code, void *user)
+static void on_sent(iris_dispatch *dispatch, ucs_status_t code)
 {
-    iris_packet *packet = user;
+    iris_packet *packet = (iris_packet *)(void *)dispatch;
     iris_trunk *trunk = packet->trunk;
     if (code != UCS_OK)
         note_failure(trunk, code);
@@ -166,39 +191,29 @@ static void on_sent(void *request, ucs_status_t code, void *user)
         trunk->uplink->round->moved = true;
     trunk->sending--;
     iris_packet_return(trunk->uplink, packet);
-    if (request)
-        iris_ucx.request_free(request);
 }
 
 /* Eager packets land in UCX's own buffers, so no byte reaches the program's memory unchecked. */
 void iris_trunk_send(iris_trunk *trunk, iris_packet *packet)
 {
-    ucp_request_param_t wishes = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-        .flags = UCP_AM_SEND_FLAG_EAGER,
-        .cb.send = on_sent,
-        .user_data = packet,
-        .memory_type = UCS_MEMORY_TYPE_HOST,
-    };
     if (trunk->ending || trunk->failed_at != 0) {
         iris_packet_return(trunk->uplink, packet);
         return;
     }
     packet->trunk = trunk;
     trunk->sending++;
-    const bool is_lent = packet->lent.data != NULL;
-    if (is_lent) {
+    packet->dispatch = (iris_dispatch){on_sent, &packet->header, sizeof packet->header,
+                                       packet->data, packet->bytes};
+    if ((packet->dispatch.is_knock = packet->header.kind == IRIS_PACKET_HELLO))
+        trunk->knocking_line = packet->header.line ^ 1;
+    if (packet->lent.data) {
         packet->halves[0] = (ucp_dt_iov_t){packet->data, packet->bytes - packet->halves[1].length};
         packet->halves[1].buffer = (void *)packet->lent.data;
-        wishes.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-        wishes.datatype = ucp_dt_make_iov();
+        packet->dispatch.data = packet->halves;
+        packet->dispatch.count = 2;
+        packet->dispatch.is_gathered = true;
     }
-    ucs_status_ptr_t request = iris_ucx.am_send_nbx(
-        trunk->endpoint.handle, IRIS_PACKET_ID, &packet->header, sizeof packet->header,
-        is_lent ? (void *)packet->halves : packet->data, is_lent ? 2 : packet->bytes, &wishes);
-    if (!UCS_PTR_IS_PTR(request))
-        on_sent(NULL, UCS_PTR_STATUS(request), packet);
+    iris_endpoint_send(&trunk->endpoint, &packet->dispatch);
 }
 
 void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
@@ -209,6 +224,10 @@ void iris_trunks_tend(iris_uplink *uplink, iris_turn *round)
             iris_trunk_give_up(trunk);
         else if (trunk->failed_at != 0)
             iris_turn_due(round, trunk->failed_at + FAILURE_GRACE);
+        open_if_unopened(trunk);
+        if (trunk->ending)
+            iris_endpoint_cancel_held(&trunk->endpoint);
+        iris_endpoint_release_held(&trunk->endpoint);
         if (trunk->ending && !trunk->is_retired && trunk->endpoint.handle) {
             iris_endpoint_abort(&trunk->endpoint);
             round->moved = true;
@@ -233,43 +252,32 @@ static bool is_settled(const iris_uplink *uplink)
 
 static void settle(iris_uplink *uplink)
 {
-    for (const double end = iris_now() + FAREWELL_SECONDS; !is_settled(uplink) && iris_now() < end;)
+    for (const double end = iris_now() + FAREWELL_SECONDS;
+         !is_settled(uplink) && iris_now() < end;) {
+        for (iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next)
+            iris_endpoint_release_held(&trunk->endpoint);
         if (!iris_worker_progress(&uplink->worker) && !is_settled(uplink) &&
             iris_worker_arm(&uplink->worker))
             iris_worker_sleep(&uplink->worker, -1, FAILURE_GRACE);
-}
-
-/* UCX 1.13 aborts if a worker is destroyed with its answer to a new connection unsent. Waiting for
- * one flush may let in another connection, so only one that needs no wait counts. */
-static bool is_quiet(iris_worker *worker)
-{
-    for (const double end = iris_now() + FAREWELL_SECONDS; worker->handle;) {
-        ucs_status_ptr_t flush =
-            iris_ucx.worker_flush_nbx(worker->handle, &(ucp_request_param_t){0});
-        if (!UCS_PTR_IS_PTR(flush))
-            break;
-        iris_worker_await(worker, flush, FAREWELL_SECONDS);
-        if (iris_now() >= end)
-            return false;
     }
-    return true;
 }
 
 /* Peers get a moment to answer the farewells, so that they do not take this agent for dead. */
 void iris_trunks_end(iris_uplink *uplink)
 {
+    bool is_stuck = false;
     settle(uplink);
+    for (const iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next)
+        is_stuck |= trunk->is_retired || trunk->sending || trunk->farewells_awaited;
+    if (is_stuck)
+        iris_worker_sever(&uplink->worker);
     for (iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next) {
         iris_trunk_give_up(trunk);
         iris_endpoint_abort(&trunk->endpoint);
     }
     settle(uplink);
-    if (is_quiet(&uplink->worker))
-        iris_worker_destroy(&uplink->worker);
-    else
-        iris_agent_log(
-            uplink->agent, IRIS_LOG_WARN,
-            "a peer is stuck connecting, so UCX keeps its sockets until the process ends");
+    if (!iris_worker_destroy(&uplink->worker))
+        iris_agent_log(uplink->agent, IRIS_LOG_WARN, IRIS_STUCK_WORKER);
     for (iris_trunk *trunk = uplink->trunks, *next; trunk; trunk = next) {
         next = trunk->next;
         free(trunk);

@@ -19,6 +19,12 @@ static void note_farewell(iris_uplink *uplink, iris_reader body)
             trunk->farewells_awaited--;
 }
 
+static void note_answer(iris_uplink *uplink, uint64_t line)
+{
+    for (iris_trunk *trunk = uplink->trunks; trunk; trunk = trunk->next)
+        trunk->endpoint.is_answered |= trunk->knocking_line == line;
+}
+
 static ucs_status_t on_packet(void *user, const void *raw_header, size_t header_bytes, void *data,
                               size_t bytes, const ucp_am_recv_param_t *facts)
 {
@@ -32,6 +38,8 @@ static ucs_status_t on_packet(void *user, const void *raw_header, size_t header_
     iris_line *line = iris_line_find(uplink, header.line);
     if (uplink->round)
         uplink->round->moved = true;
+    if (header.kind == IRIS_PACKET_CHALLENGE)
+        note_answer(uplink, header.line);
     if (header.kind == IRIS_PACKET_HELLO) {
         if (uplink->round && iris_take_hello(uplink, header.line, body) != IRIS_OK)
             iris_agent_log(uplink->agent, IRIS_LOG_INFO, "dropped a caller: %s", iris_error_text());
@@ -68,8 +76,8 @@ iris_status iris_uplink_start(iris_agent *agent, const char *network)
         return iris_fail_no_memory();
     uplink->agent = agent;
     const iris_tcp_style tcp = {IRIS_PACKET_SEGMENT, .zero_copy_from = "inf"};
-    IRIS_TRY(iris_worker_create(network, UCP_FEATURE_AM, tcp, &uplink->worker));
-    IRIS_TRY(iris_worker_listen(&uplink->worker, IRIS_PACKET_ID, on_packet, uplink));
+    IRIS_TRY(iris_worker_create(network, tcp, &uplink->worker));
+    IRIS_TRY(iris_worker_listen(&uplink->worker, on_packet, uplink));
     return make_address(uplink);
 }
 
@@ -107,6 +115,7 @@ iris_status iris_uplink_connect(iris_peer *peer, const iris_metadata *metadata)
         return iris_fail_no_memory();
     }
     memcpy(line->address, address, metadata->network_address_bytes);
+    line->worker_address_bytes = metadata->network_address_bytes - sizeof *address;
     line->peer = peer;
     peer->channel = &line->base;
     return IRIS_OK;
