@@ -37,6 +37,8 @@ agent_sources += files('agents/hosts.c', 'agents/keys.c', 'agents/outages.c', 'a
                        'agents/protection.c')
 test_programs += executable('agent_scenarios', agent_sources, dependencies: [iris_dep, threads, dl])
 
+subdir('soak')
+
 # scripts/fuzz builds these. This puts them among the files that scripts/lint checks.
 static_library('fuzz-targets', 'fuzz/agents.c', 'fuzz/channel.c', 'fuzz/descriptors.c',
                'fuzz/door.c', 'fuzz/fuzz.c', 'fuzz/guest.c', 'fuzz/metadata.c', 'fuzz/peer.c',
@@ -53,7 +55,7 @@ suite = executable('suite',
   'unit/allocator.c', 'unit/bench.c', 'unit/fan_out.c', 'unit/half.c', 'unit/install.c',
   'unit/placement.c', 'unit/programs.c', 'unit/race_check.c',
   'unit/scenarios.c', 'unit/settings.c', 'unit/shell.c', 'unit/standin.c',
-  'unit/copy.c', 'unit/sharing.c', 'unit/staging.c',
+  'unit/copy.c', 'unit/sharing.c', 'unit/staging.c', 'unit/stream.c',
   'unit/agents.c',
   ucx.found() ? files('unit/across_hosts.c', 'unit/network.c') : [],
   c_args: [

@@ -3,22 +3,12 @@
 
 #include <stdlib.h>
 
-#if __has_include(<sys/rseq.h>)
-#include <sys/rseq.h>
-#endif
-
 /* What an agent that will have to wait for a stopped peer gets as its timeout. */
 #define SHORT_TIMEOUT 0.05
 
 bool is_shut_out(const buffer *memory)
 {
-#if defined(__x86_64__) && defined(RSEQ_SIG) && !defined(__SANITIZE_ADDRESS__) && \
-    !defined(__SANITIZE_THREAD__)
-    return __rseq_size > 0 && !is_on_gpu(memory);
-#else
-    (void)memory;
-    return false;
-#endif
+    return stopped_copies_are_shut_out() && !is_on_gpu(memory);
 }
 
 static int rounds_for(const buffer *memory)

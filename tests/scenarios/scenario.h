@@ -80,6 +80,12 @@ double now(void);
 /* A seeded sequence. */
 uint64_t next_random(uint64_t *state);
 
+/* Whether a process that is stopped while its CPU copies for an agent is shut out at once. */
+bool stopped_copies_are_shut_out(void);
+
+/* Of a folder, with "." and "..". */
+int count_entries(const char *path);
+
 /* What the process holds. */
 typedef struct holdings {
     int descriptors, threads, shared_mappings;

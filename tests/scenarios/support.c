@@ -6,6 +6,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
+
 void fail_at(const char *file, int line, const char *what)
 {
     fprintf(stderr, "%s:%d: failed: %s\n  last error: %s\n", file, line, what, iris_last_error());
@@ -162,7 +166,17 @@ uint64_t next_random(uint64_t *state)
     return *state >> 33;
 }
 
-static int count_entries(const char *path)
+bool stopped_copies_are_shut_out(void)
+{
+#if defined(__x86_64__) && defined(RSEQ_SIG) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
+    return __rseq_size > 0 && __builtin_cpu_supports("avx2");
+#else
+    return false;
+#endif
+}
+
+int count_entries(const char *path)
 {
     DIR *folder = opendir(path);
     CHECK(folder);
@@ -180,7 +194,7 @@ holdings count_holdings(void)
     FILE *maps = fopen("/proc/self/maps", "r");
     CHECK(maps);
     while (fgets(line, sizeof line, maps))
-        counts.shared_mappings += strstr(line, "/memfd:") != NULL;
+        counts.shared_mappings += strstr(line, "/memfd:") || strstr(line, "/SYSV");
     fclose(maps);
     return counts;
 }
