@@ -46,11 +46,13 @@ benchmark('transfer', transfer_bench, args: ['--validate'], timeout: 600)
 programs += transfer_bench
 
 # Contenders of scripts/compare, which builds them.
-executable('heap_iris', 'peers/heap_iris.c', dependencies: iris_dep, build_by_default: false)
+# A loop of one store takes twice as long if it happens to straddle two lines of code.
+heap_contender = {'c_args': '-falign-loops=64', 'build_by_default': false}
+executable('heap_iris', 'peers/heap_iris.c', dependencies: iris_dep, kwargs: heap_contender)
 if mpi.found()
-  executable('heap_mpi', 'peers/heap_mpi.c', dependencies: mpi, build_by_default: false)
+  executable('heap_mpi', 'peers/heap_mpi.c', dependencies: mpi, kwargs: heap_contender)
   oshmem = cc.find_library('oshmem', required: false)
   if oshmem.found() and cc.has_header('shmem.h', dependencies: mpi)
-    executable('heap_shmem', 'peers/heap_shmem.c', dependencies: [mpi, oshmem], build_by_default: false)
+    executable('heap_shmem', 'peers/heap_shmem.c', dependencies: [mpi, oshmem], kwargs: heap_contender)
   endif
 endif
