@@ -132,6 +132,8 @@ static ucs_status_ptr_t send_message(ucp_ep_h endpoint, unsigned id, const void 
 {
     (void)id;
     CHECK(endpoint->worker);
+    if (how->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+        return mock_ucx.stalls ? UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE) : NULL;
     return submit(endpoint->worker, (request){NULL, *how, endpoint, NULL, header, (void *)buffer,
                                               header_bytes, count});
 }
@@ -257,9 +259,18 @@ static ucs_status_ptr_t close_endpoint(ucp_ep_h endpoint, const ucp_request_para
     return NULL;
 }
 
+static ucs_status_t get_no_descriptor(ucp_worker_h worker, int *descriptor)
+{
+    (void)worker;
+    *descriptor = -1;
+    return UCS_OK;
+}
+
+/* The oldest, for which the library does the most. */
 static void get_version(unsigned *major, unsigned *minor, unsigned *release)
 {
-    *major = *minor = *release = 2;
+    *major = *release = 1;
+    *minor = 13;
 }
 
 static const char *describe(void)
@@ -291,6 +302,7 @@ iris_status iris_ucx_load(void)
     iris_ucx.worker_destroy = destroy_worker;
     iris_ucx.worker_progress = progress;
     iris_ucx.worker_arm = arm;
+    iris_ucx.worker_get_efd = get_no_descriptor;
     iris_ucx.worker_set_am_recv_handler = set_handler;
     iris_ucx.ep_create = open_endpoint;
     iris_ucx.ep_close_nbx = close_endpoint;
