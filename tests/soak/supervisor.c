@@ -311,7 +311,7 @@ static void inject_fault(harm kind)
     while (!victim->has_started || children[rank].stop != FAULT_COUNT ||
            (any_has(is_stopped_for_long) && (!overlaps || kind == LONG_STOP)))
         tick();
-    for (const double end = episode_clock + 0.3; steps_so_far() < enough && episode_clock < end;)
+    for (const double end = episode_clock + 1; steps_so_far() < enough && episode_clock < end;)
         tick();
     victim->trap = is_aimed ? target : NO_OPERATION;
     for (const double end = episode_clock + 0.1; is_aimed && episode_clock < end && !tick();)
