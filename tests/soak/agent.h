@@ -7,7 +7,7 @@
 
 #include "soak.h"
 
-#define FLIGHTS 16
+#define FLIGHTS 48
 
 enum claim_state {
     CELL_FREE = 1,

@@ -27,7 +27,7 @@ static cells roll_cells(job *j, size_t room)
 {
     cells made = {.bytes = roll_cell_bytes(&j->shared), .seed = roll(&j->shared, SIZE_MAX)};
     made.bytes = made.bytes < room ? made.bytes : room;
-    const size_t most = made.bytes > 4 * KIB ? 2 : MOST_CELLS;
+    const size_t most = made.bytes > 4 * KIB ? 2 : made.bytes > 256 ? 64 : 256;
     made.count = 1 + roll(&j->shared, room / made.bytes < most ? room / made.bytes : most);
     return made;
 }

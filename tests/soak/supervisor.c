@@ -13,6 +13,7 @@
 #define TICK 2e-3
 /* More between two ticks shows an overloaded machine, on which the ranks could not run either. */
 #define LONGEST_TICK (3 * TICK)
+#define THREADS_PER_CORE 8 /* beyond that, the clocks of the deadlines run slower */
 #define SHORTAGE_SECONDS 0.15
 
 typedef struct child {
@@ -25,7 +26,7 @@ typedef struct child {
 
 static child children[MOST_RANKS];
 static dice chance;
-static double episode_clock, last_tick;
+static double episode_clock, deadline_clock, last_tick;
 
 static double up_to(double seconds)
 {
@@ -184,6 +185,25 @@ static bool is_running(int rank)
     return children[rank].pid != 0;
 }
 
+/* The part of a core that a thread which is ready to run gets on this machine just now. The
+ * supervisor mostly sleeps, so it is woken in time even when its ranks starve. */
+static double share_of_a_core(void)
+{
+    static double share, read_at = -1;
+    if (episode_clock - read_at < 0.1)
+        return share;
+    char text[128] = "", *field = text;
+    FILE *file = fopen("/proc/loadavg", "r");
+    CHECK(file && fgets(text, sizeof text, file));
+    fclose(file);
+    for (int column = 0; column < 3; column++)
+        strtod(field, &field);
+    const double ready = strtod(field, NULL);
+    const double room = THREADS_PER_CORE * (double)sysconf(_SC_NPROCESSORS_ONLN);
+    read_at = episode_clock;
+    return share = ready > room ? room / ready : 1;
+}
+
 /* Returns whether a rank has rung the bell. */
 static bool tick(void)
 {
@@ -196,13 +216,15 @@ static bool tick(void)
     const double time = now(), passed = time - last_tick < LONGEST_TICK ? time - last_tick : TICK;
     last_tick = time;
     episode_clock += passed;
+    const double usable = passed * share_of_a_core();
+    deadline_clock += usable;
     for (int rank = 0, how; rank < scene->size; rank++) {
         if (is_running(rank) && waitpid(children[rank].pid, &how, WNOHANG) > 0)
             judge_end(rank, how, false);
         if (!is_running(rank))
             continue;
         if (children[rank].stop == FAULT_COUNT)
-            scene->seats[rank].clock = scene->seats[rank].clock + passed;
+            scene->seats[rank].clock = scene->seats[rank].clock + usable;
         check_deadlines(rank);
         end_faults(rank);
     }
@@ -325,9 +347,9 @@ static void inject_fault(harm kind)
 
 static void tick_while(bool (*condition)(int rank), const char *complaint)
 {
-    const double end = episode_clock + 2 * (scene->timeout + scene->slack);
+    const double end = deadline_clock + 3 * (scene->timeout + scene->slack);
     for (; any_has(condition); tick())
-        for (int rank = 0; rank < scene->size && episode_clock > end; rank++)
+        for (int rank = 0; rank < scene->size && deadline_clock > end; rank++)
             if (condition(rank))
                 complain("%s: rank %d", complaint, rank);
 }

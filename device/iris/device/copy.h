@@ -9,7 +9,8 @@
  *
  * They reach every rank. A put to one that is not mapped may still be on its way on return:
  * signals, barriers, iris_fence() and iris_quiet() follow it, but atomics do not. If it fails,
- * later signals are held back, and the host's next call says why. */
+ * later signals are held back, and the host's next call says why. A get that fails may leave zeros
+ * in `local`. */
 #ifndef IRIS_DEVICE_COPY_H
 #define IRIS_DEVICE_COPY_H
 

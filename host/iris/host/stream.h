@@ -1,7 +1,10 @@
 /* Streams, events and graphs.
  *
  * With a stream, a call enqueues its work and returns; its buffers must stay valid until the work
- * is done. With NULL, the work follows the default stream's and is complete on return. */
+ * is done. With NULL, the work follows the default stream's and is complete on return.
+ *
+ * If a kernel cannot start on the CPU backend, its stream skips the work behind it until a call that
+ * waits for the stream has reported that. */
 #ifndef IRIS_HOST_STREAM_H
 #define IRIS_HOST_STREAM_H
 
