@@ -256,9 +256,11 @@ static void make_mischief(dice *d)
         CALL(REMOVE_PEER, iris_agent_remove_peer(agent, agent_names[peer]));
         peers[peer].known.life = 0;
     }
-    if (one_in(d, 800))
-        has_landings = CALL(DEREGISTER, iris_agent_deregister(agent, landings, sizeof landings,
-                                                              NULL)) != IRIS_OK;
+    /* Even after a timeout, the region is gone. */
+    if (one_in(d, 800)) {
+        CALL(DEREGISTER, iris_agent_deregister(agent, landings, sizeof landings, NULL));
+        has_landings = false;
+    }
 }
 
 /* The supervisor keeps a peer stopped until the transfers to it have failed. */
