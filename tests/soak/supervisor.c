@@ -58,11 +58,15 @@ static bool has_ucx_hit_a_limit(int rank)
 static void judge_end(int rank, int how, bool was_killed)
 {
     const bool has_crashed = WIFSIGNALED(how) && !(was_killed && WTERMSIG(how) == SIGKILL);
+    /* The C library exits so if a thread's first call into UCX finds no room for its variables. */
+    const bool lacked_room = WIFEXITED(how) && WEXITSTATUS(how) == 127 &&
+                             children[rank].was_limited && scene->placement != ALL_MAPPED &&
+                             scene->phase == STORM;
     if (has_crashed && (scene->phase != STORM || !has_ucx_hit_a_limit(rank)))
         complain("crash: rank %d got the signal \"%s\"", rank, strsignal(WTERMSIG(how)));
-    if (WIFEXITED(how) && WEXITSTATUS(how) != 0)
+    if (WIFEXITED(how) && WEXITSTATUS(how) != 0 && !lacked_room)
         complain("rank %d exited with status %d", rank, WEXITSTATUS(how));
-    scene->tally->aborted_by_ucx += has_crashed;
+    scene->tally->aborted_by_ucx += has_crashed || lacked_room;
     children[rank].pid = 0;
     if (scene->phase == STORM)
         start(rank);
