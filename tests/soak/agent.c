@@ -44,8 +44,10 @@ void play_agent(dice d)
             continue;
         }
         begin_serving();
-        if ((own_seat->has_agent = begin_initiating()))
+        if (begin_initiating()) {
+            own_seat->has_agent = true;
             work(&d);
+        }
         own_seat->has_agent = false;
         await_owed_notifications();
         end_initiating(destroy());

@@ -182,7 +182,7 @@ static bool probe_network(void)
         const iris_agent_options options = {sizeof options, .network = "127.0.0.1"};
         if (iris_agent_create("probe", &options, &probe) != IRIS_OK)
             complain("Only shared memory is soaked: %s", iris_last_error());
-        _exit(iris_agent_destroy(probe));
+        _exit(iris_agent_destroy(probe) != IRIS_OK);
     }
     return waitpid(child, &how, 0) == child && how == 0;
 }

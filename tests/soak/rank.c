@@ -130,7 +130,7 @@ static void check_holdings(holdings before)
 
 void live(int rank, uint64_t seed)
 {
-    pthread_t threads[ROLES];
+    pthread_t threads[ROLES] = {0};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     own_rank = rank;
     own_seat = &scene->seats[rank];

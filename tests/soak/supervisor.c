@@ -93,7 +93,7 @@ static void check_deadlines(int rank)
     }
 }
 
-static int resource_of(harm kind)
+static unsigned resource_of(harm kind)
 {
     return kind == NO_DESCRIPTORS ? RLIMIT_NOFILE : RLIMIT_AS;
 }
