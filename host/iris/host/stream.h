@@ -3,8 +3,8 @@
  * With a stream, a call enqueues its work and returns; its buffers must stay valid until the work
  * is done. With NULL, the work follows the default stream's and is complete on return.
  *
- * If a kernel cannot start on the CPU backend, its stream skips the work behind it until a call that
- * waits for the stream has reported that. */
+ * If a kernel cannot start on the CPU backend, its stream skips the work behind it until a call
+ * that waits for the stream has reported that. */
 #ifndef IRIS_HOST_STREAM_H
 #define IRIS_HOST_STREAM_H
 
