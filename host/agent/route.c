@@ -82,3 +82,17 @@ iris_status iris_walk_find_route(iris_walk *walk, iris_piece *piece)
     walk->remote_slot = piece->remote_slot;
     return IRIS_OK;
 }
+
+iris_status iris_transfer_walk(iris_transfer *transfer, iris_turn *turn,
+                               iris_status (*pass)(iris_walk *, iris_turn *))
+{
+    iris_peer *peer = transfer->peer;
+    iris_walk walk = {transfer, transfer->post.at};
+    peer->copier.calls = 0;
+    pthread_rwlock_rdlock(&peer->agent->tables);
+    const iris_status status = pass(&walk, turn);
+    pthread_rwlock_unlock(&peer->agent->tables);
+    transfer->post.at = walk.at;
+    transfer->post.gpu_calls += peer->copier.calls;
+    return status;
+}

@@ -210,7 +210,12 @@ iris_status iris_local_region(const iris_transfer *transfer, iris_piece *piece,
 /* Adds a piece's index to this thread's error text. */
 iris_status iris_blame(const iris_transfer *transfer, const iris_piece *piece, iris_status status);
 
-/* move.c; all hold the peer's lock, and give IRIS_PENDING if there is more for a later turn. */
+/* Runs a pass from where the post's last one stopped, with the tables held. */
+iris_status iris_transfer_walk(iris_transfer *transfer, iris_turn *turn,
+                               iris_status (*pass)(iris_walk *, iris_turn *));
+
+/* check.c, move.c; all hold the peer's lock, and give IRIS_PENDING if there is more for a later
+ * turn. */
 
 /* Routes every piece, so that a bad one is found before any has moved. */
 iris_status iris_transfer_check(iris_transfer *transfer, iris_turn *turn);
