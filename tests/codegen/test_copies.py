@@ -79,12 +79,27 @@ def test_a_slower_copy_is_caught(target):
     checks.fails(checks.no_local_memory, batch.code(target, THROUGH_AN_ARRAY))
 
 
+def run_on(lines, at):
+    """The lines from `at` on, if every loop ends. nvcc may put a loop behind the kernel's end."""
+    jumps = set()
+    while at < len(lines) and lines[at] != "ret;":
+        yield lines[at]
+        if lines[at].startswith("bra.uni") and at not in jumps:
+            jumps.add(at)
+            at = lines.index(lines[at].split()[1].replace(";", ":"))
+        at += 1
+
+
 def after_the_data(code):
     """What follows the last store of data. The signal is the only store of eight bytes."""
     data = {access.line for access in code.having("store") if access.bytes != 8}
-    last = max(at for at, line in enumerate(code.lines) if line in data)
+
+    def last_store(lines):
+        return max(at for at, line in enumerate(lines) if line in data)
+
+    path = list(run_on(code.lines, last_store(code.lines)))
     found = []
-    for line in code.lines[last + 1 :]:
+    for line in path[last_store(path) + 1 :]:
         is_barrier = re.match(r"(bar|barrier)(\.cta)?\.sync|s_barrier", line)
         found += [BARRIER] if is_barrier else ordering.trace(replace(code, lines=(line,)))
     return found
