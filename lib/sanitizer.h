@@ -21,6 +21,7 @@ IRIS_WEAK void __tsan_set_fiber_name(void *fiber, const char *name);
 IRIS_WEAK void __sanitizer_start_switch_fiber(void **fake_stack, const void *bottom, size_t size);
 IRIS_WEAK void __sanitizer_finish_switch_fiber(void *fake_stack, const void **bottom, size_t *size);
 IRIS_WEAK void __asan_unpoison_memory_region(const volatile void *address, size_t size);
+IRIS_WEAK void __lsan_ignore_object(const void *address);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 /* For code whose state lanes share by taking turns, which the race check cannot see. */
@@ -40,6 +41,13 @@ static inline void iris_race_look_away(bool away)
 {
     if (__tsan_ignore_thread_begin)
         (away ? __tsan_ignore_thread_begin : __tsan_ignore_thread_end)();
+}
+
+/* For memory that is left to the end of the process on purpose, with all that it points to. */
+static inline void iris_leave_behind(const void *address)
+{
+    if (__lsan_ignore_object)
+        __lsan_ignore_object(address);
 }
 
 /* Macros, so that they are inlined into IRIS_TAKES_TURNS functions too. */

@@ -5,6 +5,7 @@
  * that breaks. So what is stuck is broken first, from underneath. */
 #include "lib/network/worker.h"
 
+#include "lib/sanitizer.h"
 #include "lib/wait.h"
 
 #include <errno.h>
@@ -81,6 +82,8 @@ bool iris_worker_destroy(iris_worker *worker)
         iris_ucx.worker_destroy(worker->handle);
     if (is_quiet && worker->context)
         iris_ucx.cleanup(worker->context);
+    if (!is_quiet)
+        iris_leave_behind(worker->handle);
     *worker = (iris_worker){.descriptor = -1};
     return is_quiet;
 }
