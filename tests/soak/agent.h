@@ -45,7 +45,7 @@ extern const char *const agent_names[MOST_RANKS], *const region_names[REGIONS];
 /* target.c */
 
 layout layout_of(int rank, uint32_t epoch);
-shape shape_of(layout region, uint64_t claim);
+shape shape_of(layout where, uint64_t claim);
 void begin_serving(void);
 void serve(dice *d);
 void await_owed_notifications(void);
