@@ -82,8 +82,8 @@ def runs(shop: Workshop) -> list[Run]:
 
 def goals() -> list[Goal]:
     charts = {
-        "Read, contiguous": "KV cache, contiguous",
-        "Read, 100,000 shuffled blocks": "KV cache, shuffled blocks",
+        "Read, contiguous": "Reading it, contiguous",
+        "Read, 100,000 shuffled blocks": "Reading it, in shuffled blocks",
     }
     layouts = ("contiguous", "100,000 shuffled blocks")
     works = [f"{direction}, {layout}" for layout in layouts for direction in ("Write", "Read")]
