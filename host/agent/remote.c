@@ -12,8 +12,8 @@
 void iris_remote_revive(iris_peer *peer)
 {
     const double timeout = peer->agent->settings.timeout;
-    const bool is_broken = iris_peer_may_return(peer) && peer->is_lost;
-    if (!iris_peer_is_idle(peer) || peer->wants_reopening ||
+    const bool is_broken = iris_peer_may_return(peer) && peer->is_lost && iris_peer_is_idle(peer);
+    if (peer->wants_reopening ||
         !(is_broken || (peer->silent_since != 0 && !iris_peer_has_ended(peer))))
         return;
     peer->ending = IRIS_STILL_OPEN;
@@ -33,6 +33,12 @@ void iris_remote_reopen(iris_peer *peer, iris_turn *turn)
         return;
     }
     const bool is_new = peer->reopens_at == 0 || is_silent || channel->ops->ending(channel, false);
+    /* Transfers that have started end on the old line. New ones wait, or there might never be a
+     * moment without any. */
+    if (is_new && peer->oldest_ticket < peer->next_ticket) {
+        peer->wants_reopening = is_silent;
+        return;
+    }
     peer->wants_reopening = false;
     if (is_new)
         channel->ops->reopen(channel, peer->silent_since);
