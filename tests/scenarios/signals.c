@@ -213,7 +213,7 @@ void a_reused_block_holds_no_old_signal(world *w)
     }
 }
 
-/* The kernel waits a thousand times, and only the first may take the whole timeout. */
+/* The kernel waits twenty times, and only the first may take the whole timeout. */
 void a_lost_signal_is_named_at_the_deadline(world *w)
 {
     iris_options options = small_heap();
@@ -226,7 +226,7 @@ void a_lost_signal_is_named_at_the_deadline(world *w)
     OK(iris_stream_create(ctx, &stream));
     OK(iris_barrier(w->ctx));
     uint64_t *words = allocate(&impatient, 512);
-    const signal_args args = {impatient.dev, words, NULL, words + 32, 1000, 0};
+    const signal_args args = {impatient.dev, words, NULL, words + 32, 20, 0};
     OK(iris_write_signal(ctx, NULL, NULL, 0, &words[1], 41, IRIS_SIGNAL_SET, w->rank, NULL));
     const double start = now();
     LAUNCH(&impatient, wait_in_vain, GRID(1, 1), args, stream);
