@@ -38,9 +38,7 @@ IRIS_FUNCTION int agrees_soon(const call_args *args, iris_envelope own, int rank
             return 0;
         if (!prefetches)
             continue;
-#ifdef __x86_64__
-        __builtin_ia32_pause(); /* lets the writer finish a line */
-#endif
+        iris_relax_(); /* lets the writer finish a line */
         for (uint64_t at = LINE_BYTES; at < used; at += LINE_BYTES)
             __builtin_prefetch((const char *)box + at);
     }
