@@ -16,7 +16,7 @@ typedef struct request {
 } request;
 
 iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
-                             size_t lead, uint64_t size, bool checked)
+                             size_t lead, size_t spare, uint64_t size, bool checked)
 {
     pthread_mutex_init(&heap->lock, NULL);
     if (size > LARGEST_HEAP)
@@ -37,7 +37,8 @@ iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, i
     IRIS_TRY(status);
     heap->base = iris_heap_base_of(heap, bootstrap->rank);
     IRIS_TRY(iris_bounds_create(&heap->bounds, driver, heap->size, checked));
-    return driver->backend->prepare(driver, &heap->window.own->segment, 0, heap->lead);
+    heap->window.own->segment.committed = spare;
+    return driver->backend->prepare(driver, &heap->window.own->segment, spare, lead - spare);
 }
 
 bool iris_heap_destroy(iris_heap *heap, bool peers_let_go)
@@ -52,26 +53,25 @@ bool iris_heap_destroy(iris_heap *heap, bool peers_let_go)
     return released;
 }
 
-void iris_heap_describe(const iris_heap *heap, iris_device *device)
+void iris_heap_describe(const iris_heap *heap, const iris_comm *comm, iris_device *device)
 {
     const iris_window *window = &heap->window;
     const char *own = window->own->segment.base;
-    const iris_layout *layout = window->layout;
+    const iris_layout *layout = comm->layout;
     const int first = layout->members[0], span = layout->members[layout->size - 1] - first + 1;
     for (int slot = 0; slot <= IRIS_MAX_MAPPED; slot++) {
         const char *theirs = slot < span && iris_layout_maps(layout, first + slot)
-                                 ? window->views[first + slot].base
+                                 ? window->views[iris_root_rank(comm, first + slot)].base
                                  : heap->guard_range + 1;
         device->deltas_[slot] = (int64_t)((uintptr_t)theirs - (uintptr_t)own);
     }
     device->first_mapped_ = first;
     device->mapped_span_ = span;
-    device->rank = window->rank;
-    device->num_ranks = window->size;
+    device->rank = comm->rank;
+    device->num_ranks = comm->size;
     device->heap_ = heap->base;
     device->heap_size_ = heap->size;
     device->block_room_ = heap->bounds.for_kernels;
-    device->control_ = (iris_control_ *)(void *)window->own->segment.base;
 }
 
 size_t iris_heap_count_frees(iris_heap *heap)
@@ -103,7 +103,7 @@ static iris_status reserve(iris_heap *heap)
 
 static size_t in_this_round(const iris_comm *comm, uint64_t frees)
 {
-    const size_t most = iris_comm_room(comm) / sizeof(uint64_t);
+    const size_t most = comm->room / sizeof(uint64_t);
     return frees < most ? frees : most;
 }
 

@@ -23,15 +23,16 @@ typedef struct iris_heap {
     uint64_t partly_freed; /* bytes that some ranks have freed, but not all */
 } iris_heap;
 
-/* Local. iris_window_connect() completes it. `checked`: see iris_bounds_create(). */
+/* Local. iris_window_connect() completes it. The first `spare` bytes of the lead are neither zeroed
+ * nor backed. `checked`: see iris_bounds_create(). */
 iris_status iris_heap_create(iris_heap *heap, const iris_bootstrap *bootstrap, iris_driver *driver,
-                             size_t lead, uint64_t size, bool checked);
+                             size_t lead, size_t spare, uint64_t size, bool checked);
 
 /* See iris_window_destroy(). */
 bool iris_heap_destroy(iris_heap *heap, bool peers_let_go);
 
 /* Fills in the heap's part of a kernel's view, with the table of heap bases. */
-void iris_heap_describe(const iris_heap *heap, iris_device *device);
+void iris_heap_describe(const iris_heap *heap, const iris_comm *comm, iris_device *device);
 
 /* For a rank that is not mapped, an address that faults. */
 static inline char *iris_heap_base_of(const iris_heap *heap, int rank)

@@ -5,6 +5,7 @@
 #include "lib/system.h"
 
 #define IRIS_MAX_RANKS 4096
+#define IRIS_MAX_TEAMS 512 /* of one rank at a time */
 
 /* All zero is one that holds nothing. Domains are numbered by their first rank, their leader. */
 typedef struct iris_layout {
@@ -24,6 +25,8 @@ typedef struct iris_layout {
 /* `alone` says, by rank, who maps nobody. */
 iris_status iris_layout_create(const iris_identity *identities, const bool *alone, int ranks,
                                int rank, iris_layout *out);
+iris_status iris_layout_create_for_team(const iris_layout *whole, const int *root_ranks, int ranks,
+                                        int rank, iris_layout *out);
 void iris_layout_destroy(iris_layout *layout);
 
 static inline int iris_leader_of(const iris_layout *layout, int domain)

@@ -1,6 +1,6 @@
 library_sources += files(
   'allocator.c', 'bootstrap.c', 'bounds.c', 'fd_passing.c', 'heap.c', 'layout.c', 'watchdog.c',
-  'window.c', 'comm/comm.c', 'comm/exchange.c', 'comm/order.c',
+  'window.c', 'comm/comm.c', 'comm/exchange.c', 'comm/order.c', 'comm/rendezvous.c',
 )
 if ucx.found()
   library_sources += files('proxy/bounce.c', 'proxy/connection.c', 'proxy/initiator.c',

@@ -1,6 +1,5 @@
 #include "heap/watchdog.h"
 
-#include "heap/comm/tree_result.h"
 #include "lib/thread.h"
 
 #include <errno.h>
@@ -31,24 +30,20 @@ static void check_peer(iris_comm_slot *slot)
 
 static void check_peers(const iris_watchdog *watchdog)
 {
-    const iris_comm *comm = watchdog->comm;
-    bool gone = comm->result && atomic_load(&comm->result->departures);
-    for (int peer = 0; peer < comm->size; peer++) {
-        if (!comm->slots[peer])
-            continue;
-        if (peer != comm->rank)
+    const iris_comm *comm = watchdog->root.comm;
+    for (int peer = 0; peer < comm->size; peer++)
+        if (comm->slots[peer] && peer != comm->rank)
             check_peer(comm->slots[peer]);
-        gone |= iris_comm_presence(comm, peer) != IRIS_PRESENT;
-    }
-    if (gone)
-        __atomic_store_n(&watchdog->status_page->rank_is_gone, 1, __ATOMIC_RELEASE);
+    for (const iris_watched *each = &watchdog->root; each; each = each->next)
+        if (iris_comm_has_lost_a_rank(each->comm))
+            __atomic_store_n(&each->status_page->rank_is_gone, 1, __ATOMIC_RELEASE);
 }
 
 /* A GPU's driver can block the proxy thread until kernels end that wait for that thread. */
 static void check_proxy(const iris_watchdog *watchdog, uint64_t clock)
 {
-    iris_status_page_ *status_page = watchdog->status_page;
-    const double timeout = watchdog->comm->wait_policy.timeout;
+    iris_status_page_ *status_page = watchdog->root.status_page;
+    const double timeout = watchdog->root.comm->wait_policy.timeout;
     const uint64_t turn = __atomic_load_n(&status_page->proxy_busy_since, __ATOMIC_RELAXED);
     if (timeout == 0 || !turn || (double)clock < (double)turn + 1e3 * (timeout + PROXY_GRACE))
         return;
@@ -57,11 +52,11 @@ static void check_proxy(const iris_watchdog *watchdog, uint64_t clock)
 }
 
 /* A kernel that polls a rank which it cannot reach never ends, so no call would report that. */
-static void check_refusal(iris_watchdog *watchdog)
+static void check_refusal(const iris_watchdog *watchdog, iris_watched *each)
 {
-    const int peer = __atomic_load_n(&watchdog->status_page->refused_peer, __ATOMIC_RELAXED);
-    watchdog->refusal_ticks = peer == watchdog->comm->rank ? 0 : watchdog->refusal_ticks + 1;
-    if (watchdog->refusal_ticks == 2000 / IRIS_TICK_MILLISECONDS)
+    const int peer = __atomic_load_n(&each->status_page->refused_peer, __ATOMIC_RELAXED);
+    each->refusal_ticks = peer == each->comm->rank ? 0 : each->refusal_ticks + 1;
+    if (each->refusal_ticks == 2000 / IRIS_TICK_MILLISECONDS)
         iris_log(watchdog->logger, IRIS_LOG_WARN,
                  "a kernel was given peer %d, which is not mapped or does not exist, and "
                  "the host has not made a call since",
@@ -71,7 +66,7 @@ static void check_refusal(iris_watchdog *watchdog)
 static void *watchdog_main(void *argument)
 {
     iris_watchdog *watchdog = argument;
-    const iris_comm *comm = watchdog->comm;
+    const iris_comm *comm = watchdog->root.comm;
     iris_comm_slot *own = comm->slots[comm->rank];
     pthread_mutex_lock(&own->life);
     atomic_store(&own->watched, true);
@@ -81,13 +76,14 @@ static void *watchdog_main(void *argument)
     pthread_cond_signal(&watchdog->changed);
     for (iris_stopwatch ran = {iris_now()}; !watchdog->stopping;) {
         check_peers(watchdog);
-        check_refusal(watchdog);
         iris_condition_wait(&watchdog->changed, &watchdog->lock,
                             ran.read_at + IRIS_TICK_MILLISECONDS / 1e3);
-        const double running = iris_stopwatch_read(&ran, iris_now());
-        __atomic_store_n(&watchdog->status_page->clock, (uint64_t)(running * 1e3),
-                         __ATOMIC_RELAXED);
-        check_proxy(watchdog, (uint64_t)(running * 1e3));
+        const uint64_t clock = (uint64_t)(iris_stopwatch_read(&ran, iris_now()) * 1e3);
+        for (iris_watched *each = &watchdog->root; each; each = each->next) {
+            __atomic_store_n(&each->status_page->clock, clock, __ATOMIC_RELAXED);
+            check_refusal(watchdog, each);
+        }
+        check_proxy(watchdog, clock);
     }
     pthread_mutex_unlock(&watchdog->lock);
     pthread_mutex_unlock(&own->life);
@@ -104,8 +100,7 @@ iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_comm *comm,
                                 iris_status_page_ *status_page, const iris_logger *logger)
 {
     watchdog->logger = logger;
-    watchdog->comm = comm;
-    watchdog->status_page = status_page;
+    watchdog->root = (iris_watched){comm, status_page};
     pthread_mutex_init(&watchdog->lock, NULL);
     iris_condition_init(&watchdog->changed);
     const iris_status status =
@@ -132,4 +127,22 @@ void iris_watchdog_stop(iris_watchdog *watchdog)
     pthread_join(watchdog->thread, NULL);
     destroy_locks(watchdog);
     watchdog->running = false;
+}
+
+void iris_watchdog_add(iris_watchdog *watchdog, iris_watched *team)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    team->status_page->clock = watchdog->root.status_page->clock;
+    team->next = watchdog->root.next;
+    watchdog->root.next = team;
+    pthread_mutex_unlock(&watchdog->lock);
+}
+
+void iris_watchdog_remove(iris_watchdog *watchdog, const iris_watched *team)
+{
+    pthread_mutex_lock(&watchdog->lock);
+    for (iris_watched *each = &watchdog->root; each; each = each->next)
+        if (each->next == team)
+            each->next = team->next;
+    pthread_mutex_unlock(&watchdog->lock);
 }

@@ -11,12 +11,18 @@
 
 #define IRIS_TICK_MILLISECONDS 50
 
-/* All zero is one that is not running. */
-typedef struct iris_watchdog {
+/* A context or a team, as the watchdog knows it. */
+typedef struct iris_watched {
     const iris_comm *comm;
     iris_status_page_ *status_page;
-    const iris_logger *logger;
     uint64_t refusal_ticks; /* for which a refused access has gone unreported */
+    struct iris_watched *next;
+} iris_watched;
+
+/* All zero is one that is not running. */
+typedef struct iris_watchdog {
+    iris_watched root; /* the teams follow it */
+    const iris_logger *logger;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -30,3 +36,8 @@ iris_status iris_watchdog_prepare(iris_comm_slot *slot);
 iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_comm *comm,
                                 iris_status_page_ *status_page, const iris_logger *logger);
 void iris_watchdog_stop(iris_watchdog *watchdog);
+
+void iris_watchdog_add(iris_watchdog *watchdog, iris_watched *team);
+
+/* It accepts one that was never added. */
+void iris_watchdog_remove(iris_watchdog *watchdog, const iris_watched *team);

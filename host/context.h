@@ -2,11 +2,14 @@
 #pragma once
 
 #include "heap/comm/order.h"
+#include "heap/comm/rendezvous.h"
 #include "heap/heap.h"
 #include "heap/proxy/proxy.h"
 #include "heap/watchdog.h"
 #include "host/collective/kernels/hierarchical.h"
 #include "host/registry.h"
+#include "host/team.h"
+#include "host/workspace.h"
 
 #include <iris/device/shared_state.h>
 #include <iris/iris.h>
@@ -23,11 +26,9 @@ typedef struct iris_member {
 typedef struct iris_collectives {
     /* Kept between calls, most of it unchanged. With one domain, only `call` is used. */
     iris_hierarchical_args hierarchical;
-    char *small_staging;
-    uint32_t most_blocks;
-    uint64_t staging_bytes, streaming_from;
-    /* The stream with collectives that are not known to be complete, or NULL. */
-    _Atomic(void *) open_stream;
+    uint64_t streaming_from;
+    /* The stream of the last collective, or NULL if that is complete, and an event behind it. */
+    void *last_stream, *last_event;
     _Atomic(void *) capturing_stream; /* the last one that captured a collective */
     /* The stream of an iris_capture_begin(), and the collectives that it has captured. */
     _Atomic(void *) counted_stream;
@@ -36,26 +37,65 @@ typedef struct iris_collectives {
     int element_code; /* from iris_set_element_type() */
 } iris_collectives;
 
+typedef struct iris_padded_page {
+    _Alignas(128) iris_status_page_ page;
+} iris_padded_page;
+
+/* What a context from iris_init(), the root, shares with its teams. */
+typedef struct iris_resources {
+    iris_context *root;
+    iris_member *members; /* by the root's rank */
+    iris_window slots;
+    iris_watchdog watchdog;
+    iris_heap heap;
+    iris_padded_page *pages, *pages_for_kernels; /* the root's, and then one for each team */
+    iris_registry streams, events;               /* of all of them */
+    iris_teams teams;
+    bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
+} iris_resources;
+
 struct iris_context {
     int rank, size;
     iris_settings settings;
     iris_logger logger;
     iris_driver *driver;
-    iris_member *members; /* by rank */
+    iris_proxy *proxy;      /* NULL if the root has one domain */
+    iris_resources *shared; /* NULL in a team whose root has ended */
     iris_layout layout;
-    iris_proxy *proxy; /* NULL if there is one domain */
-    iris_window slots;
     iris_comm comm;
-    iris_watchdog watchdog;
-    iris_heap heap;
     iris_status_page_ *status_page;
     iris_device device;
+    iris_workspace workspace;
     iris_collectives collectives;
-    iris_registry streams, events, graphs;
-    bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
+    iris_registry graphs;
+    iris_team team; /* zero in the root */
     bool owned_by_launcher;
     unsigned forks; /* iris_forks, at the start */
 };
+
+static inline bool iris_is_team(const iris_context *ctx)
+{
+    return ctx->team.root_ranks != NULL;
+}
+
+static inline const iris_member *iris_member_of(const iris_context *ctx, int rank)
+{
+    return &ctx->shared->members[iris_root_rank(&ctx->comm, rank)];
+}
+
+static inline uint64_t iris_offset_of(const iris_context *ctx, const void *pointer)
+{
+    return (uintptr_t)pointer - (uintptr_t)ctx->device.heap_;
+}
+
+/* For a rank that is not mapped, an address that faults. */
+static inline char *iris_base_of(const iris_context *ctx, int rank)
+{
+    const iris_heap *heap = &ctx->shared->heap;
+    return iris_layout_maps(&ctx->layout, rank)
+               ? iris_heap_base_of(heap, iris_root_rank(&ctx->comm, rank))
+               : heap->guard_range + heap->lead;
+}
 
 /* Each public call returns through this, which adds the rank and the call to a failure's text. */
 iris_status iris_report_failure(const iris_context *ctx, const char *call, iris_status status);
@@ -72,10 +112,19 @@ static inline iris_status iris_report(const iris_context *ctx, const char *call,
 /* Grows in the child of each fork. */
 extern unsigned iris_forks;
 
+/* Enough for calls that only describe the context. */
+static inline iris_status iris_check_alive(const iris_context *ctx)
+{
+    IRIS_NEED(ctx);
+    return ctx->shared ? IRIS_OK
+                       : iris_fail(IRIS_ERR_ARGUMENT, "the context whose heap this team shared has "
+                                                      "ended, so only iris_finalize remains");
+}
+
 /* A forked child shares the rank's slots and mailboxes, but has none of its threads. */
 static inline iris_status iris_check_context(const iris_context *ctx)
 {
-    IRIS_NEED(ctx);
+    IRIS_TRY(iris_check_alive(ctx));
     return ctx->forks == iris_forks ? IRIS_OK
                                     : iris_fail(IRIS_ERR_UNSUPPORTED,
                                                 "a context does not survive fork; start a new one");
@@ -115,13 +164,18 @@ static inline bool iris_has_refusal(const iris_context *ctx)
            __atomic_load_n(&ctx->status_page->refused_address, __ATOMIC_RELAXED);
 }
 
+static inline bool iris_transfer_has_failed(const iris_context *ctx)
+{
+    return ctx->proxy &&
+           __atomic_load_n(&ctx->shared->pages->page.transfer_failed, __ATOMIC_RELAXED);
+}
+
 /* What a kernel has reported since the last call, if anything. */
 static inline iris_status iris_take_fault(iris_context *ctx)
 {
     const uint32_t written = __atomic_load_n(&ctx->status_page->faults_written, __ATOMIC_RELAXED);
     return written == __atomic_load_n(&ctx->status_page->faults_read, __ATOMIC_RELAXED) &&
-                   !__atomic_load_n(&ctx->status_page->transfer_failed, __ATOMIC_RELAXED) &&
-                   !iris_has_refusal(ctx)
+                   !iris_transfer_has_failed(ctx) && !iris_has_refusal(ctx)
                ? IRIS_OK
                : iris_read_fault(ctx);
 }
@@ -131,7 +185,7 @@ static inline iris_status iris_take_fault(iris_context *ctx)
 static inline iris_status iris_conclude_work(iris_context *ctx)
 {
     if (ctx->proxy)
-        IRIS_TRY(iris_proxy_drain(ctx->proxy));
+        IRIS_TRY(iris_proxy_drain(ctx->proxy, false));
     return iris_take_fault(ctx);
 }
 
@@ -139,6 +193,20 @@ bool iris_has_fault_other_than_mismatch(const iris_context *ctx);
 
 /* Fails if the stream is capturing a graph; `what` is what cannot be done then. */
 iris_status iris_check_not_capturing(iris_context *ctx, iris_stream stream, const char *what);
+
+/* context.c: the steps that a root and a team both start with. */
+
+/* The blocks of a collective that every rank can run at once. */
+uint32_t iris_blocks_of_all(const iris_context *ctx);
+
+/* Fills in ctx->comm, whose slot lies `at` bytes into each rank's window. */
+iris_status iris_open_comm(iris_context *ctx, size_t at, size_t room);
+
+/* Fills in ctx->device and what the library's kernels need. The root's number is 0. */
+iris_status iris_prepare_kernels(iris_context *ctx, int number);
+
+/* Frees the context and what those steps made. */
+void iris_context_free(iris_context *ctx);
 
 /* Collective: agrees on `status`, and starts the proxy. */
 iris_status iris_start_proxy(iris_context *ctx, iris_bootstrap *bootstrap, iris_status status);
@@ -156,6 +224,7 @@ iris_status iris_drain(iris_context *ctx);
 /* Drains, and takes any fault. */
 iris_status iris_complete_work(iris_context *ctx);
 
+/* Those that the context has created. */
 void iris_destroy_streams_and_events(iris_context *ctx);
 void iris_destroy_graphs(iris_context *ctx);
 

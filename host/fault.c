@@ -6,7 +6,7 @@
 
 static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *fault)
 {
-    const uint64_t address = (uintptr_t)ctx->heap.base + fault->offset;
+    const uint64_t address = (uintptr_t)ctx->shared->heap.base + fault->offset;
     iris_error_append("was given ");
     switch (fault->kind) {
     case IRIS_FAULT_PEER_:
@@ -21,7 +21,7 @@ static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *
         if (fault->wanted)
             iris_error_append("%s at ", IRIS_SIZE(fault->wanted));
         iris_error_append("%#" PRIx64 ", outside the heap of %s at %p", address,
-                          IRIS_SIZE(ctx->heap.size), (void *)ctx->heap.base);
+                          IRIS_SIZE(ctx->shared->heap.size), (void *)ctx->shared->heap.base);
         break;
     case IRIS_FAULT_BLOCK_:
         if (fault->seen)
@@ -57,11 +57,12 @@ static void name_gone_ranks(const iris_context *ctx)
 static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *fault)
 {
     static const char *const comparisons[] = {"==", "!=", ">", ">=", "<", "<="};
-    const bool in_barrier = fault->offset + ctx->heap.lead < sizeof(iris_control_);
+    const bool in_barrier =
+        fault->offset - iris_offset_of(ctx, ctx->device.control_) < sizeof(iris_control_);
     iris_error_append("on rank %d gave up waiting for ", ctx->rank);
     if (fault->peer < 0)
         iris_error_append("the signal at %#" PRIx64 " (heap offset %" PRIu64 ")",
-                          (uintptr_t)ctx->heap.base + fault->offset, fault->offset);
+                          (uintptr_t)ctx->shared->heap.base + fault->offset, fault->offset);
     else
         iris_error_append("rank %d in %s", fault->peer,
                           in_barrier ? "iris_sync_ranks" : "a collective");
@@ -69,7 +70,7 @@ static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *faul
         iris_error_append(" to be %s %" PRIu64 "; it last saw %" PRIu64,
                           comparisons[(fault->detail - IRIS_CMP_EQ) % 6], fault->wanted,
                           fault->seen);
-    else if (ctx->proxy)
+    else if (iris_spans_domains(ctx))
         iris_error_append(", or for a rank that it waits for in turn");
     if (fault->kind == IRIS_FAULT_ABANDONED_) {
         name_gone_ranks(ctx);
@@ -122,8 +123,7 @@ static bool has_fault(const iris_status_page_ *status_page, uint32_t *read)
 bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
 {
     uint32_t read;
-    return __atomic_load_n(&ctx->status_page->transfer_failed, __ATOMIC_RELAXED) ||
-           iris_has_refusal(ctx) ||
+    return iris_transfer_has_failed(ctx) || iris_has_refusal(ctx) ||
            (has_fault(ctx->status_page, &read) &&
             ctx->status_page->fault.kind != IRIS_FAULT_MISMATCH_);
 }
@@ -158,8 +158,8 @@ static iris_status read_refusal(iris_context *ctx)
         __atomic_exchange_n(&ctx->status_page->refused_address, 0, __ATOMIC_RELAXED);
     iris_fault_ fault = {IRIS_FAULT_PEER_, .peer = peer};
     if (address) {
-        fault.offset = ~address - (uintptr_t)ctx->heap.base;
-        fault.kind = fault.offset < ctx->heap.size ? IRIS_FAULT_BLOCK_ : IRIS_FAULT_RANGE_;
+        fault.offset = ~address - (uintptr_t)ctx->shared->heap.base;
+        fault.kind = fault.offset < ctx->shared->heap.size ? IRIS_FAULT_BLOCK_ : IRIS_FAULT_RANGE_;
     }
     return address || peer != ctx->rank ? explain(ctx, &fault) : IRIS_OK;
 }
@@ -173,14 +173,14 @@ iris_status iris_read_fault(iris_context *ctx)
         iris_error_append("; the rank's kernels then failed in another way too");
     if (refusal != IRIS_OK && status != IRIS_ERR_TIMEOUT && status != IRIS_ERR_PEER)
         status = refusal;
-    if (__atomic_load_n(&ctx->status_page->proxy_is_stuck, __ATOMIC_ACQUIRE))
+    if (__atomic_load_n(&ctx->shared->pages->page.proxy_is_stuck, __ATOMIC_ACQUIRE))
         return iris_fail(
             IRIS_ERR_TIMEOUT,
             "the GPU's driver blocked the network's thread for over %g s, so this rank "
             "reaches other hosts no more; CUDA does that when it loads a kernel while "
             "another waits for the network, which CUDA_MODULE_LOADING=EAGER avoids",
             ctx->settings.timeout);
-    if (!__atomic_load_n(&ctx->status_page->transfer_failed, __ATOMIC_RELAXED))
+    if (!iris_transfer_has_failed(ctx))
         return status;
     const iris_status cause = iris_proxy_take_failure(ctx->proxy);
     return cause != IRIS_OK ? cause : status;

@@ -65,7 +65,7 @@ static iris_status capture_end(iris_context *ctx, iris_stream stream, iris_graph
         free(graph);
         return status;
     }
-    status = iris_registry_add(&ctx->graphs, graph);
+    status = iris_registry_add(&ctx->graphs, graph, ctx);
     if (status == IRIS_OK)
         *out = graph;
     else
@@ -93,7 +93,7 @@ static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_strea
         return not_a_graph(graph);
     IRIS_TRY(iris_check_not_capturing(ctx, stream, "launch a graph"));
     /* A rank that skipped its collectives would put the others out of step. */
-    IRIS_TRY(graph->has_collectives ? iris_check_collective_stream(ctx, stream)
+    IRIS_TRY(graph->has_collectives ? iris_follow_last_collective(ctx, stream)
                                     : iris_take_fault(ctx));
     if (graph->has_collectives) {
         IRIS_TRY(iris_check_not_aborted(&ctx->comm));
@@ -103,7 +103,7 @@ static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_strea
         iris_count_enqueued(&ctx->comm, graph->counted_collectives, IRIS_OPCODE_GRAPH);
     IRIS_TRY(ctx->driver->backend->launch_graph(ctx->driver, graph->handle, stream));
     if (graph->has_collectives)
-        atomic_store(&ctx->collectives.open_stream, stream);
+        IRIS_TRY(iris_mark_last_collective(ctx, stream));
     return stream ? IRIS_OK : iris_conclude_work(ctx);
 }
 

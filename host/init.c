@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define KERNEL_SPINS 1024
-
 unsigned iris_forks;
 
 static void count_fork(void)
@@ -55,6 +53,8 @@ static iris_status check_agreement(const iris_rank_request *all, int count)
                              "rank 0 wants a heap of %s and rank %d one of %s; set IRIS_HEAP_SIZE "
                              "alike on all ranks",
                              IRIS_SIZE(all[0].heap_size), rank, IRIS_SIZE(all[rank].heap_size));
+        if (all[rank].full_teams != all[0].full_teams)
+            return iris_fail(IRIS_ERR_MISMATCH, "ranks 0 and %d differ in IRIS_FULL_TEAMS", rank);
     }
     return IRIS_OK;
 }
@@ -148,11 +148,11 @@ static iris_status open_device(start_up *start, iris_member *member)
 static iris_status check_links(const iris_context *ctx)
 {
     const bool need_atomics = ctx->settings.peer_atomics == IRIS_ATOMICS_REQUIRED;
-    const char *own_id = ctx->members[ctx->rank].device.id;
+    const char *own_id = ctx->shared->members[ctx->rank].device.id;
     int hidden = -1;
     for (int index = 0; index < ctx->layout.size; index++) {
         const int peer = ctx->layout.members[index];
-        const char *id = ctx->members[peer].device.id;
+        const char *id = ctx->shared->members[peer].device.id;
         iris_link link;
         IRIS_TRY(ctx->driver->backend->link(ctx->driver, ctx->driver->device, id, &link));
         if (link.access == IRIS_LINK_NO)
@@ -178,7 +178,7 @@ static iris_status check_links(const iris_context *ctx)
 
 static int ranks_on_device_in_process(const start_up *start, int rank)
 {
-    const iris_member *members = start->ctx->members;
+    const iris_member *members = start->ctx->shared->members;
     const iris_identity *identities = start->bootstrap.identities;
     int count = 0;
     for (int other = 0; other < start->ctx->size; other++)
@@ -196,7 +196,7 @@ static iris_status check_ranks_that_share_a_process(start_up *start)
         const int count = ranks_on_device_in_process(start, rank);
         most = count > most ? count : most;
     }
-    ctx->device_is_shared_in_a_process = most > 1;
+    ctx->shared->device_is_shared_in_a_process = most > 1;
     if (most == 1)
         return IRIS_OK;
     /* Each rank needs a queue for its own stream, beside that of the default stream. */
@@ -221,25 +221,21 @@ static iris_status create_slot(start_up *start)
     iris_context *ctx = start->ctx;
     iris_driver *host;
     IRIS_TRY(iris_driver_load(IRIS_BACKEND_CPU, &ctx->logger, &host));
-    /* Only a leader's tree result is ever touched, and only as far as its aggregates reach. */
-    const size_t result = ctx->layout.domains > 1 ? iris_tree_result_bytes(ctx->size) : 0;
-    const iris_status status =
-        iris_window_create(&ctx->slots, &start->bootstrap, host, sizeof(iris_comm_slot) + result);
+    const iris_status status = iris_window_create(&ctx->shared->slots, &start->bootstrap, host,
+                                                  ctx->shared->teams.slots_end);
     iris_driver_release(host);
     IRIS_TRY(status);
-    iris_segment *segment = &ctx->slots.own->segment;
-    IRIS_TRY(iris_cpu_backend.prepare(NULL, segment, 0, sizeof(iris_comm_slot)));
-    return iris_watchdog_prepare((iris_comm_slot *)(void *)segment->base);
+    return iris_watchdog_prepare((iris_comm_slot *)(void *)ctx->shared->slots.own->segment.base);
 }
 
-static iris_status create_status_page(iris_context *ctx)
+/* The teams' too, since pinning memory or freeing it later could wait for their kernels. */
+static iris_status create_status_pages(iris_context *ctx)
 {
     void *host, *device;
-    IRIS_TRY(ctx->driver->backend->allocate_pinned(ctx->driver, sizeof *ctx->status_page, &host,
-                                                   &device));
-    ctx->status_page = host;
-    ctx->status_page->refused_peer = ctx->rank;
-    ctx->device.status_page_ = device;
+    IRIS_TRY(ctx->driver->backend->allocate_pinned(
+        ctx->driver, (1 + IRIS_MAX_TEAMS) * sizeof(iris_padded_page), &host, &device));
+    ctx->shared->pages = host;
+    ctx->shared->pages_for_kernels = device;
     return IRIS_OK;
 }
 
@@ -248,40 +244,28 @@ static iris_status create_memory(start_up *start)
     iris_context *ctx = start->ctx;
     IRIS_TRY(check_ranks_that_share_a_process(start));
     IRIS_TRY(check_links(ctx));
-    IRIS_TRY(create_status_page(ctx));
+    IRIS_TRY(create_status_pages(ctx));
+    ctx->workspace =
+        iris_plan_workspace(&ctx->layout, iris_is_cpu(ctx->driver), iris_blocks_of_all(ctx), 0);
+    iris_plan_teams(ctx);
     IRIS_TRY(create_slot(start));
-    IRIS_TRY(iris_heap_create(&ctx->heap, &start->bootstrap, ctx->driver, iris_library_bytes(ctx),
+    iris_heap *heap = &ctx->shared->heap;
+    const size_t spare = ctx->shared->teams.workspaces_bytes;
+    IRIS_TRY(iris_heap_create(heap, &start->bootstrap, ctx->driver,
+                              spare + iris_round_up(ctx->workspace.end, IRIS_LARGE_PAGE), spare,
                               ctx->settings.heap_size, ctx->settings.check));
+    ctx->workspace.start = heap->base - heap->lead + spare;
     if (iris_is_cpu(ctx->driver))
-        iris_topology_place(start->topology, &start->placement.cpus,
-                            ctx->heap.base - ctx->heap.lead, ctx->heap.lead + ctx->heap.size);
+        iris_topology_place(start->topology, &start->placement.cpus, heap->base - heap->lead,
+                            heap->lead + heap->size);
     return IRIS_OK;
-}
-
-static void complete_device_view(iris_context *ctx)
-{
-    iris_device *device = &ctx->device;
-    iris_heap_describe(&ctx->heap, device);
-    /* The clock may be a tick behind when a wait starts, and no wait ends early. */
-    if (ctx->settings.timeout != 0)
-        device->timeout_ = (uint64_t)(ctx->settings.timeout * 1e3) + IRIS_TICK_MILLISECONDS + 1;
-    device->spins_ = ctx->driver->wait_policy.crowded ? 0 : KERNEL_SPINS;
-    device->idle_ = iris_idle;
 }
 
 static iris_status begin_comm(iris_context *ctx)
 {
-    iris_comm_slot **slots = calloc((size_t)ctx->size, sizeof(iris_comm_slot *));
-    if (!slots)
-        return iris_fail_no_memory();
-    for (int rank = 0; rank < ctx->size; rank++)
-        slots[rank] = (iris_comm_slot *)(void *)ctx->slots.views[rank].base;
-    ctx->comm = (iris_comm){ctx->rank, ctx->size, slots, .wait_policy = ctx->driver->wait_policy};
-    if (ctx->layout.domains > 1)
-        ctx->comm.result = (iris_tree_result *)(void *)(slots[ctx->layout.members[0]] + 1);
-    complete_device_view(ctx);
-    IRIS_TRY(iris_plan_collectives(ctx));
-    return iris_watchdog_start(&ctx->watchdog, &ctx->comm, ctx->status_page, &ctx->logger);
+    IRIS_TRY(iris_open_comm(ctx, 0, iris_bulk_room(ctx->size, false)));
+    IRIS_TRY(iris_prepare_kernels(ctx, 0));
+    return iris_watchdog_start(&ctx->shared->watchdog, &ctx->comm, ctx->status_page, &ctx->logger);
 }
 
 static iris_status run_steps(start_up *start, iris_status status)
@@ -292,19 +276,19 @@ static iris_status run_steps(start_up *start, iris_status status)
     IRIS_TRY(iris_bootstrap_agree(bootstrap, status));
     IRIS_TRY(choose_place(start));
     IRIS_TRY(iris_bootstrap_gather(bootstrap, open_device(start, &member), &member, sizeof member,
-                                   (void **)&ctx->members));
-    IRIS_TRY(iris_window_connect(&ctx->slots, bootstrap, create_memory(start)));
-    IRIS_TRY(iris_window_connect(&ctx->heap.window, bootstrap, IRIS_OK));
+                                   (void **)&ctx->shared->members));
+    IRIS_TRY(iris_window_connect(&ctx->shared->slots, bootstrap, create_memory(start)));
+    IRIS_TRY(iris_window_connect(&ctx->shared->heap.window, bootstrap, IRIS_OK));
     IRIS_TRY(ctx->layout.domains > 1 ? iris_start_proxy(ctx, bootstrap, begin_comm(ctx))
                                      : iris_bootstrap_agree(bootstrap, begin_comm(ctx)));
     iris_log(&ctx->logger, IRIS_LOG_INFO,
              "%s backend on %s (%s, %d processors, NUMA node %d), heap of %s",
              ctx->driver->backend->name, member.device.name, member.device.id,
-             member.device.processors, member.numa_node, IRIS_SIZE(ctx->heap.size));
+             member.device.processors, member.numa_node, IRIS_SIZE(ctx->shared->heap.size));
     for (const int *peer = ctx->layout.members; peer < ctx->layout.members + ctx->layout.size;
          peer++)
         iris_log(&ctx->logger, IRIS_LOG_DEBUG, "the heap of rank %d is at %p", *peer,
-                 (void *)iris_heap_base_of(&ctx->heap, *peer));
+                 (void *)iris_heap_base_of(&ctx->shared->heap, *peer));
     return IRIS_OK;
 }
 
@@ -314,7 +298,7 @@ static iris_status unwind(start_up *start, iris_status status)
     iris_first_error cause = {0};
     iris_error_keep(&cause, status);
     if (start->ctx)
-        iris_window_close_imports(&start->ctx->heap.window);
+        iris_window_close_imports(&start->ctx->shared->heap.window);
     const bool all_unmapped = iris_bootstrap_agree(&start->bootstrap, IRIS_OK) == IRIS_OK;
     if (start->ctx)
         iris_context_release(start->ctx, all_unmapped);
@@ -332,9 +316,16 @@ static iris_status start_context(start_up *start, const iris_options *options, i
     start->bootstrap.timeout = start->settings.timeout;
     IRIS_TRY(iris_bootstrap_start(&start->bootstrap));
 
-    iris_context *ctx = start->ctx = calloc(1, sizeof *ctx);
-    if (!ctx)
+    struct {
+        iris_context ctx;
+        iris_resources shared;
+    } *both = calloc(1, sizeof *both);
+    if (!both)
         return unwind(start, iris_bootstrap_agree(&start->bootstrap, iris_fail_no_memory()));
+    iris_context *ctx = start->ctx = both->shared.root = &both->ctx;
+    ctx->shared = &both->shared;
+    pthread_mutex_init(&ctx->shared->teams.lock, NULL);
+    pthread_mutex_init(&ctx->shared->teams.creating, NULL);
     ctx->rank = start->bootstrap.rank;
     ctx->size = start->bootstrap.size;
     ctx->settings = start->settings;

@@ -4,7 +4,7 @@
 static iris_status shape_of(const iris_context *ctx, const iris_kernel *kernel, iris_grid grid,
                             iris_launch_shape *out)
 {
-    IRIS_NEED(ctx);
+    IRIS_TRY(iris_check_alive(ctx));
     IRIS_NEED(kernel);
     if (kernel->layout_ != IRIS_KERNEL_LAYOUT_)
         return iris_fail(IRIS_ERR_ARGUMENT,

@@ -4,15 +4,18 @@
 static iris_status allocate(iris_context *ctx, size_t bytes, void **out)
 {
     IRIS_TRY(iris_check_context(ctx));
+    if (iris_is_team(ctx))
+        return iris_fail(IRIS_ERR_ARGUMENT, "a team has no heap of its own; allocate with all "
+                                            "ranks, and the team can use that block");
     IRIS_TRY(iris_gather_to_drain(ctx, IRIS_OPCODE_ALLOC));
-    const size_t frees = iris_heap_count_frees(&ctx->heap);
+    const size_t frees = iris_heap_count_frees(&ctx->shared->heap);
     iris_status status;
     if (!out)
         status = iris_fail(IRIS_ERR_ARGUMENT, "out is NULL");
     else
         status = frees ? iris_complete_work(ctx) : iris_take_fault(ctx);
-    return iris_heap_alloc(&ctx->heap, &ctx->comm, status, status == IRIS_OK ? frees : 0, bytes,
-                           out);
+    return iris_heap_alloc(&ctx->shared->heap, &ctx->comm, status, status == IRIS_OK ? frees : 0,
+                           bytes, out);
 }
 
 iris_status iris_alloc(iris_context *ctx, size_t bytes, void **out)
@@ -25,7 +28,7 @@ static iris_status release(iris_context *ctx, void *block)
     if (!block)
         return IRIS_OK;
     IRIS_TRY(iris_check_context(ctx));
-    return iris_heap_free(&ctx->heap, block);
+    return iris_heap_free(&ctx->shared->heap, block);
 }
 
 iris_status iris_free(iris_context *ctx, void *block)
@@ -36,15 +39,15 @@ iris_status iris_free(iris_context *ctx, void *block)
 iris_status iris_check_symmetric(const iris_context *ctx, const char *what, const void *pointer,
                                  size_t bytes)
 {
-    const uint64_t offset = (uintptr_t)pointer - (uintptr_t)ctx->heap.base;
-    if (offset >= ctx->heap.size)
+    const uint64_t offset = (uintptr_t)pointer - (uintptr_t)ctx->shared->heap.base;
+    if (offset >= ctx->shared->heap.size)
         return iris_fail(IRIS_ERR_ARGUMENT,
                          "%s (%p) is not in this rank's heap; it must come from iris_alloc", what,
                          pointer);
-    if (bytes > ctx->heap.size - offset)
-        return iris_fail(IRIS_ERR_ARGUMENT,
-                         "%s at %s (%p) run past the end of the heap, which is %s away",
-                         IRIS_SIZE(bytes), what, pointer, IRIS_SIZE(ctx->heap.size - offset));
+    if (bytes > ctx->shared->heap.size - offset)
+        return iris_fail(
+            IRIS_ERR_ARGUMENT, "%s at %s (%p) run past the end of the heap, which is %s away",
+            IRIS_SIZE(bytes), what, pointer, IRIS_SIZE(ctx->shared->heap.size - offset));
     return IRIS_OK;
 }
 
@@ -65,7 +68,7 @@ static iris_status locate(iris_context *ctx, const void *remote, size_t bytes, i
     if (bytes == 0)
         return IRIS_OK;
     IRIS_TRY(iris_check_symmetric(ctx, "remote", remote, bytes));
-    *out = iris_heap_base_of(&ctx->heap, peer) + ((const char *)remote - ctx->heap.base);
+    *out = iris_base_of(ctx, peer) + ((const char *)remote - ctx->shared->heap.base);
     return IRIS_OK;
 }
 

@@ -1,6 +1,6 @@
 library_sources += files(
-  'fault.c', 'finalize.c', 'graph.c', 'init.c', 'launch.c', 'memory.c', 'placement.c', 'query.c',
-  'registry.c', 'remote.c', 'run.c', 'signal.c', 'status.c', 'stream.c',
+  'context.c', 'fault.c', 'finalize.c', 'graph.c', 'init.c', 'launch.c', 'memory.c', 'placement.c', 'query.c',
+  'registry.c', 'remote.c', 'run.c', 'signal.c', 'status.c', 'stream.c', 'team.c', 'workspace.c',
   'collective/enqueue.c', 'collective/hierarchical_plan.c', 'collective/host.c', 'collective/plan.c',
   'collective/signature.c',
 )

@@ -18,6 +18,7 @@ iris_status iris_make_rank_request(const iris_driver *driver, const iris_setting
     memset(out, 0, sizeof *out);
     snprintf(out->backend, sizeof out->backend, "%s", driver->backend->name);
     out->heap_size = settings->heap_size;
+    out->full_teams = settings->full_teams;
     out->maps_nobody = settings->transport == IRIS_TRANSPORT_UCX;
     out->device_count = driver->device_count;
     out->wanted_device = driver->preferred_device;

@@ -7,6 +7,7 @@
 /* What a rank can use, and what it wants. */
 typedef struct iris_rank_request {
     uint64_t heap_size;
+    int full_teams;
     cpu_set_t binding;
     uint64_t near_devices; /* a bit for each device close to the binding */
     int wanted_device;     /* or -1 */

@@ -1,8 +1,5 @@
 /* Ranks that are not mapped: starting the proxy, and the host's transfers to them. */
-#include "heap/comm/tree_result.h"
 #include "host/context.h"
-
-#include <stdlib.h>
 
 static iris_status add_on_gpu(void *owner, uint64_t *word, uint64_t value, void *stream)
 {
@@ -10,25 +7,17 @@ static iris_status add_on_gpu(void *owner, uint64_t *word, uint64_t value, void 
     iris_signal_args args = {
         .signal = word, .value = value, .how = IRIS_SIGNAL_ADD, .peer = ctx->rank};
     /* Without the FIFO, since the proxy thread is waiting for this kernel. */
-    iris_heap_describe(&ctx->heap, &args.dev);
+    args.dev = ctx->device;
+    args.dev.fifo_ = NULL;
     return ctx->driver->backend->launch(ctx->driver, &iris_signal_kernel,
                                         (iris_launch_shape){1, 1, 0}, &args, stream);
 }
 
-static iris_status prepare_comm(iris_context *ctx)
-{
-    iris_comm *comm = &ctx->comm;
-    comm->layout = &ctx->layout;
-    comm->records = calloc((size_t)ctx->size, sizeof(iris_record *));
-    return comm->records ? IRIS_OK : iris_fail_no_memory();
-}
-
 iris_status iris_start_proxy(iris_context *ctx, iris_bootstrap *bootstrap, iris_status status)
 {
-    const iris_proxy_parts parts = {ctx->driver,  &ctx->heap, &ctx->comm, ctx->status_page,
-                                    &ctx->logger, add_on_gpu, ctx};
-    if (status == IRIS_OK)
-        status = prepare_comm(ctx);
+    const iris_proxy_parts parts = {
+        ctx->driver,  &ctx->shared->heap, &ctx->comm, ctx->status_page,
+        &ctx->logger, add_on_gpu,         ctx,        &ctx->shared->teams.rendezvous};
     IRIS_TRY(iris_proxy_start(&parts, bootstrap, status, &ctx->device, &ctx->proxy));
     ctx->collectives.hierarchical.call.dev = ctx->device;
     return IRIS_OK;
@@ -45,7 +34,7 @@ iris_status iris_run_work(iris_context *ctx, iris_work_request_ work, iris_strea
 iris_work_request_ iris_host_work(const iris_context *ctx, uint32_t kind, const void *remote,
                                   const void *local, size_t bytes, int peer)
 {
-    const uintptr_t base = (uintptr_t)ctx->heap.base;
+    const uintptr_t base = (uintptr_t)ctx->shared->heap.base;
     return (iris_work_request_){.kind = kind | IRIS_WORK_DIRECT_,
                                 .peer = peer,
                                 .remote = (uintptr_t)remote - base,

@@ -53,7 +53,8 @@ static void *run_rank(void *argument)
     seat *self = argument;
     job *run = self->job;
     const int rank = (int)(self - run->seats);
-    iris_comm comm = {rank, run->size, run->slots, .wait_policy.crowded = true};
+    iris_comm comm = {rank, run->size, run->slots, .wait_policy.crowded = true,
+                      .room = IRIS_BULK_BYTES};
     iris_context *ctx = NULL;
     record_failure(self, iris_init(rank, run->size, all_gather, &comm, run->options, &ctx));
     iris_comm_slot_mark(&self->slot, IRIS_LEFT);

@@ -29,8 +29,10 @@ static iris_status write_signal(iris_context *ctx, void *remote, const void *loc
     if (op != IRIS_SIGNAL_SET && op != IRIS_SIGNAL_ADD)
         return iris_fail(IRIS_ERR_ARGUMENT,
                          "op is %#x; expected IRIS_SIGNAL_SET or IRIS_SIGNAL_ADD", op);
-    const iris_work_request_ along = {
-        .signal = (uintptr_t)signal - (uintptr_t)ctx->heap.base, .value = value, .signal_op = op};
+    const iris_work_request_ along = {.signal =
+                                          (uintptr_t)signal - (uintptr_t)ctx->shared->heap.base,
+                                      .value = value,
+                                      .signal_op = op};
     IRIS_TRY(iris_move_bytes(ctx, remote, local, bytes, peer, stream, true, &along));
     return iris_is_remote(ctx, peer) ? IRIS_OK : launch(ctx, signal, value, (int)op, peer, stream);
 }

@@ -1,5 +1,5 @@
 /* Streams and events, and completing a rank's work. */
-#include "host/context.h"
+#include "host/collective/collective.h"
 #include "lib/sanitizer.h"
 
 #include <stdlib.h>
@@ -12,7 +12,7 @@ struct iris_event {
 iris_status iris_check_stream(iris_context *ctx, iris_stream stream)
 {
     const bool takes_foreign_streams = ctx->driver->backend->sync_device != NULL;
-    if (stream && !takes_foreign_streams && !iris_registry_has(&ctx->streams, stream))
+    if (stream && !takes_foreign_streams && !iris_registry_has(&ctx->shared->streams, stream))
         return iris_fail(IRIS_ERR_ARGUMENT,
                          "%p is not a stream of this context; on the cpu backend, streams come "
                          "from iris_stream_create",
@@ -43,37 +43,38 @@ static iris_status sync_one(void *context, void *stream)
 {
     iris_context *ctx = context;
     IRIS_TRY(iris_check_not_capturing(ctx, stream, "be waited for"));
-    IRIS_TRY(ctx->driver->backend->sync_stream(ctx->driver, stream));
-    atomic_compare_exchange_strong(&ctx->collectives.open_stream, &stream, NULL);
-    return IRIS_OK;
+    return ctx->driver->backend->sync_stream(ctx->driver, stream);
 }
 
 iris_status iris_gather_to_drain(iris_context *ctx, enum iris_opcode opcode)
 {
-    return ctx->device_is_shared_in_a_process
+    return ctx->shared->device_is_shared_in_a_process && !iris_is_team(ctx)
                ? iris_comm_round(&ctx->comm, opcode, IRIS_OK, NULL, 0)
                : IRIS_OK;
 }
 
 static iris_status drain_device(iris_context *ctx)
 {
-    if (!ctx->driver->backend->sync_device && atomic_load(&ctx->driver->unsettled_streams) == 0 &&
-        !atomic_load(&ctx->collectives.open_stream)) {
-        iris_race_acquire(&ctx->driver->unsettled_streams);
+    iris_driver *driver = ctx->driver;
+    if (!driver->backend->sync_device && atomic_load(&driver->unsettled_streams) == 0) {
+        iris_race_acquire(&driver->unsettled_streams);
         return IRIS_OK;
     }
-    IRIS_TRY(iris_registry_visit(&ctx->streams, sync_one, ctx));
-    if (ctx->driver->backend->sync_device) {
-        IRIS_TRY(ctx->driver->backend->sync_device(ctx->driver));
-        atomic_store(&ctx->collectives.open_stream, NULL);
-    }
-    return IRIS_OK;
+    IRIS_TRY(iris_registry_visit(&ctx->shared->streams, sync_one, ctx));
+    if (!driver->backend->sync_device)
+        return IRIS_OK;
+    if (!ctx->shared->device_is_shared_in_a_process || !iris_is_team(ctx))
+        return driver->backend->sync_device(driver);
+    /* A rank outside the team may have a kernel on this GPU that waits for this rank's next call.
+     */
+    IRIS_TRY(iris_follow_last_collective(ctx, NULL));
+    return driver->backend->sync_stream(driver, NULL);
 }
 
 iris_status iris_drain(iris_context *ctx)
 {
     IRIS_TRY(drain_device(ctx));
-    return ctx->proxy ? iris_proxy_drain(ctx->proxy) : IRIS_OK;
+    return ctx->proxy ? iris_proxy_drain(ctx->proxy, false) : IRIS_OK;
 }
 
 iris_status iris_complete_work(iris_context *ctx)
@@ -97,10 +98,10 @@ static iris_status destroy_event(void *driver, void *event)
 
 void iris_destroy_streams_and_events(iris_context *ctx)
 {
-    iris_registry_visit(&ctx->streams, destroy_stream, ctx->driver);
-    iris_registry_visit(&ctx->events, destroy_event, ctx->driver);
-    iris_registry_destroy(&ctx->streams);
-    iris_registry_destroy(&ctx->events);
+    iris_registry_release(&ctx->shared->streams, ctx, destroy_stream, ctx->driver);
+    iris_registry_release(&ctx->shared->events, ctx, destroy_event, ctx->driver);
+    if (ctx->collectives.last_event)
+        ctx->driver->backend->destroy_event(ctx->driver, ctx->collectives.last_event);
 }
 
 static iris_status stream_create(iris_context *ctx, iris_stream *out)
@@ -111,7 +112,7 @@ static iris_status stream_create(iris_context *ctx, iris_stream *out)
     const iris_backend *backend = ctx->driver->backend;
     IRIS_TRY(backend->create_program_stream ? backend->create_program_stream(ctx->driver, &stream)
                                             : backend->create_stream(ctx->driver, &stream));
-    const iris_status status = iris_registry_add(&ctx->streams, stream);
+    const iris_status status = iris_registry_add(&ctx->shared->streams, stream, ctx);
     if (status == IRIS_OK)
         *out = stream;
     else
@@ -129,13 +130,13 @@ static iris_status stream_destroy(iris_context *ctx, iris_stream stream)
     IRIS_TRY(iris_check_context(ctx));
     if (!stream)
         return IRIS_OK;
-    if (!iris_registry_has(&ctx->streams, stream))
+    if (!iris_registry_has(&ctx->shared->streams, stream))
         return iris_fail(
             IRIS_ERR_ARGUMENT,
             "%p is not from this context's iris_stream_create, or is already destroyed", stream);
     IRIS_TRY(sync_one(ctx, stream));
-    return iris_registry_remove(&ctx->streams, stream) ? destroy_stream(ctx->driver, stream)
-                                                       : IRIS_OK;
+    return iris_registry_remove(&ctx->shared->streams, stream) ? destroy_stream(ctx->driver, stream)
+                                                               : IRIS_OK;
 }
 
 iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream)
@@ -168,7 +169,7 @@ static iris_status event_create(iris_context *ctx, iris_event **out)
         free(event);
         return status;
     }
-    status = iris_registry_add(&ctx->events, event);
+    status = iris_registry_add(&ctx->shared->events, event, ctx);
     if (status == IRIS_OK)
         *out = event;
     else
@@ -193,8 +194,8 @@ static iris_status event_destroy(iris_context *ctx, iris_event *event)
     IRIS_TRY(iris_check_context(ctx));
     if (!event)
         return IRIS_OK;
-    return iris_registry_remove(&ctx->events, event) ? destroy_event(ctx->driver, event)
-                                                     : not_an_event(event);
+    return iris_registry_remove(&ctx->shared->events, event) ? destroy_event(ctx->driver, event)
+                                                             : not_an_event(event);
 }
 
 iris_status iris_event_destroy(iris_context *ctx, iris_event *event)
@@ -205,7 +206,7 @@ iris_status iris_event_destroy(iris_context *ctx, iris_event *event)
 static iris_status event_record(iris_context *ctx, iris_event *event, iris_stream stream)
 {
     IRIS_TRY(iris_begin_work(ctx, stream));
-    if (!event || !iris_registry_has(&ctx->events, event))
+    if (!event || !iris_registry_has(&ctx->shared->events, event))
         return not_an_event(event);
     IRIS_TRY(iris_check_not_capturing(ctx, stream, "record an event"));
     IRIS_TRY(ctx->driver->backend->record_event(ctx->driver, event->handle, stream));
@@ -220,7 +221,7 @@ iris_status iris_event_record(iris_context *ctx, iris_event *event, iris_stream 
 
 static iris_status check_recorded(iris_context *ctx, const char *which, iris_event *event)
 {
-    if (!event || !iris_registry_has(&ctx->events, event))
+    if (!event || !iris_registry_has(&ctx->shared->events, event))
         return not_an_event(event);
     return atomic_load(&event->recorded)
                ? IRIS_OK

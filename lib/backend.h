@@ -181,9 +181,11 @@ typedef struct iris_backend {
     iris_status (*create_event)(iris_driver *driver, void **out);
     iris_status (*destroy_event)(iris_driver *driver, void *event);
     iris_status (*record_event)(iris_driver *driver, void *event, void *stream);
-    /* Records without waiting, on the default stream too. The event may be destroyed at any time.
-     */
+    /* Records without waiting, on the default stream too. It creates the event if that is NULL. The
+     * event may be destroyed at any time. */
     iris_status (*mark_stream)(iris_driver *driver, void *stream, void **event);
+    /* Holds the stream, or else the caller, until the records so far are reached. */
+    iris_status (*await_event)(iris_driver *driver, void *event, void *stream);
     /* IRIS_PENDING until the stream has reached the event. */
     iris_status (*test_event)(iris_driver *driver, void *event);
     /* Only GPU backends have it. IRIS_PENDING while the stream has work. */

@@ -31,6 +31,7 @@ typedef struct iris_settings {
     int cpu_warp_size;
     int transport;
     int check;
+    int full_teams;
     unsigned overridden; /* a bit for each iris_setting_id that an option has set */
     const char *agent_network, *agent_key_file; /* NULL: none; they point into the environment */
 } iris_settings;
@@ -46,6 +47,7 @@ enum iris_setting_id {
     IRIS_SETTING_CPU_WARP_SIZE,
     IRIS_SETTING_TRANSPORT,
     IRIS_SETTING_CHECK,
+    IRIS_SETTING_FULL_TEAMS,
     IRIS_SETTING_AGENT_NETWORK,
     IRIS_SETTING_AGENT_KEY_FILE,
     IRIS_SETTING_COUNT

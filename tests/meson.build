@@ -21,7 +21,8 @@ foreach name : ['collective_errors', 'collectives', 'failure', 'heap', 'interrup
                 'order', 'outage', 'process', 'standin', 'support', 'transfer']
   scenario_sources += files('scenarios' / name + '.c')
 endforeach
-foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'refusals', 'remote', 'signals']
+foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'refusals', 'remote', 'signals',
+                'teams']
   scenario_sources += custom_target(input: 'scenarios' / name + '.c', kwargs: embed_kernels)
 endforeach
 scenario_library = static_library('scenarios', scenario_sources, include_directories: public_includes)

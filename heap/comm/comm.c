@@ -54,13 +54,34 @@ static bool is_excluded(const iris_comm *comm, int rank)
     return atomic_load_explicit(round_of(comm, rank), memory_order_relaxed) == EXCLUDED;
 }
 
-int iris_comm_presence(const iris_comm *comm, int rank)
+static int presence_within(const iris_comm *comm, int rank)
 {
     const iris_comm_slot *slot = comm->slots[rank];
     if (!slot)
         return atomic_load(&comm->result->presence[rank]);
     const int presence = atomic_load(&slot->presence);
     return presence == IRIS_PRESENT && atomic_load(&slot->abort_reason) ? IRIS_LEFT : presence;
+}
+
+int iris_comm_presence(const iris_comm *comm, int rank)
+{
+    const int in_job = comm->root ? presence_within(comm->root, comm->root_ranks[rank]) : 0;
+    return in_job != IRIS_PRESENT ? in_job : presence_within(comm, rank);
+}
+
+static bool has_departures(const iris_comm *comm)
+{
+    return comm && comm->result && atomic_load(&comm->result->departures);
+}
+
+bool iris_comm_has_lost_a_rank(const iris_comm *comm)
+{
+    const iris_layout *layout = comm->layout;
+    const bool looks_at_all = has_departures(comm->root);
+    bool gone = has_departures(comm);
+    for (int i = 0; i < (looks_at_all ? comm->size : layout->size) && !gone; i++)
+        gone = iris_comm_presence(comm, looks_at_all ? i : layout->members[i]) != IRIS_PRESENT;
+    return gone;
 }
 
 const char *iris_presence_text(int presence)
@@ -182,14 +203,6 @@ static bool is_decided(const iris_comm *comm)
     return atomic_load_explicit(&comm->result->decided, memory_order_acquire) >= comm->round;
 }
 
-static bool anyone_is_gone(const iris_comm *comm)
-{
-    bool gone = atomic_load(&comm->result->departures) != 0;
-    for (int i = 0; i < comm->layout->size && !gone; i++)
-        gone = iris_comm_presence(comm, comm->layout->members[i]) != IRIS_PRESENT;
-    return gone;
-}
-
 /* A rank does not give up on its own. It asks for the round to be ended, and rank 0 decides for all
  * who came in time. */
 static bool await_aggregate(const iris_comm *comm)
@@ -203,7 +216,8 @@ static bool await_aggregate(const iris_comm *comm)
         check_order(comm, &wait);
         if (aborting && (!in_time || atomic_load(&leader->presence) != IRIS_PRESENT))
             return is_decided(comm);
-        if (!aborting && iris_wait_is_long(&wait) && (!in_time || anyone_is_gone(comm))) {
+        if (!aborting && iris_wait_is_long(&wait) &&
+            (!in_time || iris_comm_has_lost_a_rank(comm))) {
             aborting = true;
             atomic_store(&comm->result->aborting, comm->round);
             /* Like a wait for the device, this short one is not interrupted. */
@@ -216,7 +230,7 @@ static bool await_aggregate(const iris_comm *comm)
 /* Whether every rank came. */
 static bool read_aggregate(const iris_comm *comm)
 {
-    const char *next = iris_aggregate(comm->result, comm->size, comm->round);
+    const char *next = iris_aggregate(comm, comm->round);
     bool complete = true;
     iris_race_acquire(comm->result);
     for (int position = 0; position < comm->size;) {
@@ -243,7 +257,7 @@ static iris_status judge(const iris_comm *comm, enum iris_opcode opcode, iris_st
     for (int rank = 0; rank < comm->size; rank++) {
         const uint32_t theirs = header_of(comm, rank)->opcode;
         if (theirs != opcode)
-            return iris_fail_different_calls(iris_position(0, rank, theirs & 15),
+            return iris_fail_different_calls(iris_position(0, rank, theirs % IRIS_OPCODES),
                                              iris_position(0, comm->rank, opcode));
     }
     for (int rank = 0; rank < comm->size && status == IRIS_OK; rank++) {
@@ -290,11 +304,6 @@ iris_status iris_comm_round(iris_comm *comm, enum iris_opcode opcode, iris_statu
 const void *iris_comm_payload(const iris_comm *comm, int rank)
 {
     return header_of(comm, rank)->payload;
-}
-
-size_t iris_comm_room(const iris_comm *comm)
-{
-    return iris_bulk_room(comm->size);
 }
 
 void iris_comm_post(iris_comm *comm, const void *data, size_t bytes)

@@ -21,6 +21,7 @@ enum iris_opcode {
     IRIS_OPCODE_FINALIZE,
     IRIS_OPCODE_ABSENT, /* in an aggregate: the rank did not come */
     IRIS_OPCODE_CLOSE,
+    IRIS_OPCODE_TEAM,
     /* Calls that take no round, but have their place in the order: see order.h. */
     IRIS_OPCODE_GRAPH,
     IRIS_OPCODE_STREAM /* plus an iris_collective_kind */
@@ -75,13 +76,24 @@ typedef struct iris_comm {
     size_t posted_bytes;
     bool count_is_unsure; /* a graph may replay collectives that `enqueued` does not count */
 
-    /* The rest is zero if there is one domain. */
-    iris_tree_result *result;
     const struct iris_layout *layout;
+    size_t room; /* for a rank's bulk data in one round */
+
+    /* These are zero if there is one domain. */
+    iris_tree_result *result;
     const struct iris_record **records; /* by rank, in the last aggregate */
     void (*serve)(void *server);        /* moves the tree on */
     void *server;
+
+    /* And these unless it is a team's. */
+    const struct iris_comm *root; /* that of all ranks */
+    const int *root_ranks;
 } iris_comm;
+
+static inline int iris_root_rank(const iris_comm *comm, int rank)
+{
+    return comm->root ? comm->root_ranks[rank] : rank;
+}
 
 /* Holds `round` once that mapped rank has come to it. */
 static inline atomic_uint_fast64_t *iris_arrival_word(const iris_comm *comm, int rank,
@@ -101,7 +113,6 @@ iris_status iris_comm_round(iris_comm *comm, enum iris_opcode opcode, iris_statu
 const void *iris_comm_payload(const iris_comm *comm, int rank);
 
 /* Larger data: post this rank's before a round, and read any rank's after it. */
-size_t iris_comm_room(const iris_comm *comm);
 void iris_comm_post(iris_comm *comm, const void *data, size_t bytes);
 const void *iris_comm_bulk(const iris_comm *comm, int rank);
 
@@ -112,6 +123,8 @@ iris_status iris_comm_all_gather(iris_comm *comm, iris_status status, void *all,
 
 /* An iris_presence, as far as this rank knows. A rank that has aborted counts as having left. */
 int iris_comm_presence(const iris_comm *comm, int rank);
+
+bool iris_comm_has_lost_a_rank(const iris_comm *comm);
 
 /* What follows "has", for a rank that is gone. */
 const char *iris_presence_text(int presence);

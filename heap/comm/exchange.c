@@ -30,7 +30,7 @@ static iris_status post_piece(iris_comm *comm, enum iris_opcode opcode, iris_sta
 
 static size_t piece_at(const iris_comm *comm, size_t done, size_t bytes)
 {
-    const size_t room = iris_comm_room(comm);
+    const size_t room = comm->room;
     return bytes - done < room ? bytes - done : room;
 }
 

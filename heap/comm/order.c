@@ -2,15 +2,16 @@
 
 #include "heap/layout.h"
 
-_Static_assert(IRIS_MAX_RANKS <= 1 << 12, "a position holds any rank");
+_Static_assert(IRIS_MAX_RANKS *IRIS_OPCODES <= 1 << IRIS_CALLER_BITS, "a position holds any rank");
 
-static const char *const calls[16] = {
+static const char *const calls[IRIS_OPCODES] = {
     [IRIS_OPCODE_BARRIER] = "iris_barrier",
     [IRIS_OPCODE_ALLOC] = "iris_alloc",
     [IRIS_OPCODE_BROADCAST] = "iris_host_broadcast",
     [IRIS_OPCODE_ALL_GATHER] = "iris_host_all_gather",
     [IRIS_OPCODE_FINALIZE] = "iris_finalize",
     [IRIS_OPCODE_CLOSE] = "iris_close",
+    [IRIS_OPCODE_TEAM] = "iris_team_create",
     [IRIS_OPCODE_GRAPH] = "iris_graph_launch",
     [IRIS_OPCODE_STREAM] = "a collective with a bad argument",
     "iris_stream_barrier",
@@ -20,6 +21,11 @@ static const char *const calls[16] = {
     "iris_reduce_scatter",
     "iris_all_reduce",
 };
+
+static uint64_t caller_of(uint64_t position)
+{
+    return position % (1 << IRIS_CALLER_BITS);
+}
 
 void iris_comm_slot_abort(iris_comm_slot *slot, uint64_t reason)
 {
@@ -43,7 +49,7 @@ void iris_find_conflict(const iris_comm *comm, uint64_t round, uint64_t waiter)
         const uint64_t theirs = atomic_load(&comm->slots[rank]->enqueued);
         if (iris_position_count(theirs) > iris_position_count(waiter) &&
             atomic_load(iris_arrival_word(comm, rank, round)) < round) {
-            iris_share_conflict(comm, (waiter & 0xffff) << 16 | (theirs & 0xffff));
+            iris_share_conflict(comm, caller_of(waiter) << IRIS_CALLER_BITS | caller_of(theirs));
             return;
         }
     }
@@ -51,7 +57,8 @@ void iris_find_conflict(const iris_comm *comm, uint64_t round, uint64_t waiter)
 
 const char *iris_call_name(uint64_t position)
 {
-    return calls[position & 15] ? calls[position & 15] : "another call";
+    const char *name = calls[position % IRIS_OPCODES];
+    return name ? name : "another call";
 }
 
 iris_status iris_fail_different_calls(uint64_t one, uint64_t other)
@@ -59,15 +66,15 @@ iris_status iris_fail_different_calls(uint64_t one, uint64_t other)
     return iris_fail(IRIS_ERR_MISMATCH,
                      "rank %d is in %s while rank %d is in %s; all ranks must make the same "
                      "collective calls in the same order",
-                     (int)(one >> 4 & 0xfff), iris_call_name(one), (int)(other >> 4 & 0xfff),
-                     iris_call_name(other));
+                     (int)(caller_of(one) / IRIS_OPCODES), iris_call_name(one),
+                     (int)(caller_of(other) / IRIS_OPCODES), iris_call_name(other));
 }
 
 iris_status iris_fail_aborted(uint64_t reason)
 {
     if (reason == IRIS_ABORTED)
         return iris_fail(IRIS_ERR_CANCELLED, "this rank has aborted the context; start a new one");
-    const iris_status status = iris_fail_different_calls(reason >> 16, reason);
+    const iris_status status = iris_fail_different_calls(reason >> IRIS_CALLER_BITS, reason);
     iris_error_append(", and this context is now out of step for good");
     return status;
 }

@@ -11,15 +11,18 @@
 /* A reason to abort. Any other is a conflict: the low halves of two positions. */
 #define IRIS_ABORTED UINT64_MAX
 
+#define IRIS_OPCODES 32
+#define IRIS_CALLER_BITS 17 /* the low half of a position: a rank and an opcode */
+
 /* A rank's count, the rank and its call, in one word. */
 static inline uint64_t iris_position(uint64_t count, int rank, unsigned opcode)
 {
-    return count << 16 | (uint64_t)rank << 4 | opcode;
+    return count << IRIS_CALLER_BITS | (uint64_t)rank * IRIS_OPCODES | opcode;
 }
 
 static inline uint64_t iris_position_count(uint64_t position)
 {
-    return position >> 16;
+    return position >> IRIS_CALLER_BITS;
 }
 
 /* This rank's position in a call that enqueues `calls` collectives. */
@@ -38,7 +41,11 @@ static inline void iris_count_enqueued(const iris_comm *comm, uint64_t calls, un
 
 static inline uint64_t iris_abort_reason(const iris_comm *comm)
 {
-    return atomic_load(&comm->slots[comm->rank]->abort_reason);
+    const uint64_t reason = atomic_load(&comm->slots[comm->rank]->abort_reason);
+    /* A conflict among all ranks is in their numbers, so a team only takes it as an abort. */
+    return !reason && comm->root && atomic_load(&comm->root->slots[comm->root->rank]->abort_reason)
+               ? IRIS_ABORTED
+               : reason;
 }
 
 /* The first reason stays. */

@@ -20,26 +20,27 @@ struct iris_tree_result {
     _Alignas(128) char digests[]; /* two, used in turn: the records of all ranks */
 };
 
-/* So that an aggregate stays within about 8 MiB. */
-static inline size_t iris_bulk_room(int ranks)
+/* So that an aggregate stays within about 8 MiB, and those of hundreds of teams take little address
+ * space. A rank's error text always fits. */
+static inline size_t iris_bulk_room(int ranks, bool is_team)
 {
-    const size_t share = ((size_t)8 << 20) / (size_t)ranks / 8 * 8;
-    return share < IRIS_BULK_BYTES ? share : IRIS_BULK_BYTES;
+    const size_t share = ((size_t)(is_team ? 256 : 8192) << 10) / (size_t)ranks / 8 * 8;
+    return share < IRIS_ERROR_BYTES ? IRIS_ERROR_BYTES : iris_min(share, IRIS_BULK_BYTES);
 }
 
-static inline size_t iris_aggregate_room(int ranks)
+static inline size_t iris_aggregate_room(int ranks, size_t bulk_room)
 {
-    return (size_t)ranks * (sizeof(iris_record) + iris_bulk_room(ranks));
+    return (size_t)ranks * (sizeof(iris_record) + bulk_room);
 }
 
-static inline size_t iris_tree_result_bytes(int ranks)
+static inline size_t iris_tree_result_bytes(int ranks, size_t bulk_room)
 {
-    return sizeof(iris_tree_result) + 2 * iris_aggregate_room(ranks);
+    return sizeof(iris_tree_result) + 2 * iris_aggregate_room(ranks, bulk_room);
 }
 
-static inline char *iris_aggregate(iris_tree_result *result, int ranks, uint64_t round)
+static inline char *iris_aggregate(const iris_comm *comm, uint64_t round)
 {
-    return result->digests + round % 2 * iris_aggregate_room(ranks);
+    return comm->result->digests + round % 2 * iris_aggregate_room(comm->size, comm->room);
 }
 
 static inline size_t iris_record_bytes(const iris_record *record)

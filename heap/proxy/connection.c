@@ -247,7 +247,7 @@ static ucs_status_t on_message(void *user, const void *header, size_t header_byt
     if (header_bytes == sizeof message) {
         memcpy(&message, header, sizeof message);
         if (message.context == proxy->context && message.from >= 0 &&
-            message.from < proxy->layout->ranks && !iris_layout_maps(proxy->layout, message.from))
+            message.from < proxy->layout->ranks && message.from != proxy->rank)
             conn = iris_connection_to(proxy, message.from);
     }
     /* A rendezvous that is dropped without an error would look delivered to its sender. */

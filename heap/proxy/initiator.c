@@ -74,6 +74,18 @@ static iris_status begin(iris_proxy *proxy, iris_operation *operation, uint64_t 
                               work->row_bytes, &operation->local);
 }
 
+/* A team's kernels name ranks by its own numbers. Returns false if that team is gone. */
+static bool renumber(const iris_proxy *proxy, iris_work_request_ *work)
+{
+    const iris_tree *tree = proxy->trees[work->peer >> IRIS_TEAM_SHIFT_];
+    work->peer %= 1 << IRIS_TEAM_SHIFT_;
+    if (!tree || work->peer >= tree->comm->size || work->second_peer >= tree->comm->size)
+        return false;
+    work->peer = iris_root_rank(tree->comm, work->peer);
+    work->second_peer = iris_root_rank(tree->comm, work->second_peer);
+    return true;
+}
+
 static bool admit_requests(iris_proxy *proxy)
 {
     const uint64_t first = admitted(proxy);
@@ -84,7 +96,10 @@ static bool admit_requests(iris_proxy *proxy)
         if (!(operation->work.kind & IRIS_WORK_PAIRWISE_))
             atomic_store_explicit(&proxy->to_sync, ticket + 1, memory_order_relaxed);
         atomic_store_explicit(&proxy->admitted, ticket + 1, memory_order_release);
-        const iris_status status = begin(proxy, operation, ticket);
+        const iris_status status =
+            renumber(proxy, &operation->work)
+                ? begin(proxy, operation, ticket)
+                : iris_fail(IRIS_ERR_ARGUMENT, "the kernel's team has been finalized");
         if (status != IRIS_OK)
             fail(proxy, operation, status);
     }

@@ -31,7 +31,7 @@ static bool serve_once(iris_proxy *proxy)
         const bool has_work = proxy->has_work;
         proxy->has_work = false;
         iris_connections_serve(proxy, has_work);
-        iris_tree_serve(proxy, ticked && pass == 0);
+        iris_trees_serve(proxy, ticked && pass == 0);
         busy |= has_work;
         if (has_work)
             iris_proxy_issue(proxy, true);
@@ -90,6 +90,23 @@ static void drive(void *argument)
 static void drive_from_kernel(iris_fifo_ *fifo)
 {
     drive(fifo->server);
+}
+
+static void send_note(void *server, int rank, const iris_note *note)
+{
+    iris_proxy *proxy = server;
+    iris_payload payload = {.owned = malloc(sizeof *note), .bytes = sizeof *note};
+    if (!payload.owned)
+        return; /* the rendezvous ends at its deadline */
+    payload.data = memcpy(payload.owned, note, sizeof *note);
+    pthread_mutex_lock(&proxy->lock);
+    iris_connection *conn = iris_connection_to(proxy, rank);
+    if (conn)
+        iris_connection_send(conn, (iris_proxy_message){.kind = IRIS_PROXY_NOTE}, &payload);
+    else
+        free(payload.owned);
+    pthread_mutex_unlock(&proxy->lock);
+    iris_progress_wake(&proxy->progress, 0);
 }
 
 static bool is_driven(iris_proxy *proxy, double now)
@@ -158,7 +175,7 @@ static iris_status acquire_resources(iris_proxy *proxy, const iris_bootstrap *bo
     proxy->fifo->server = proxy;
     device->fifo_ = for_kernels;
     device->serve_ = proxy->on_gpu ? NULL : drive_from_kernel;
-    iris_tree_prepare(proxy);
+    iris_trees_prepare(proxy);
     return IRIS_OK;
 }
 
@@ -179,6 +196,7 @@ static iris_status create(const iris_proxy_parts *parts, const iris_bootstrap *b
     pthread_mutex_init(&proxy->lock, NULL);
     parts->comm->serve = drive;
     parts->comm->server = proxy;
+    parts->rendezvous->send = send_note;
     return acquire_resources(proxy, bootstrap, device);
 }
 
@@ -283,7 +301,7 @@ iris_status iris_proxy_start(const iris_proxy_parts *parts, iris_bootstrap *boot
     return IRIS_OK;
 }
 
-iris_status iris_proxy_drain(iris_proxy *proxy)
+iris_status iris_proxy_drain(iris_proxy *proxy, bool all)
 {
     iris_fifo_ *fifo = proxy->fifo;
     uint64_t posted = 0;
@@ -294,7 +312,7 @@ iris_status iris_proxy_drain(iris_proxy *proxy)
     iris_wait wait = iris_driver_wait(proxy->parts.driver);
     for (uint64_t needed = UINT64_MAX;; drive(proxy)) {
         if (needed == UINT64_MAX && atomic_load(&proxy->admitted) >= posted) {
-            needed = atomic_load(&proxy->to_sync);
+            needed = all ? posted : atomic_load(&proxy->to_sync);
             __atomic_store_n(&fifo->awaited, needed, __ATOMIC_RELAXED);
         }
         if (__atomic_load_n(&fifo->retired, __ATOMIC_ACQUIRE) >= needed ||
@@ -324,7 +342,7 @@ void iris_proxy_leave(iris_proxy *proxy, double seconds)
                                         .urgent = true,
                                         .signal = iris_abort_reason(proxy->parts.comm)};
     pthread_mutex_lock(&proxy->lock);
-    iris_tree_serve(proxy, true);
+    iris_trees_serve(proxy, true);
     proxy->leaving = true;
     for (iris_connection *conn = proxy->first_connection; conn; conn = conn->next)
         if (iris_connection_works(conn))
@@ -344,7 +362,7 @@ void iris_proxy_destroy(iris_proxy *proxy)
         next = conn->next;
         free(conn);
     }
-    iris_tree_release(proxy);
+    iris_trees_release(proxy);
     iris_bounce_release(proxy);
     if (proxy->fifo)
         driver->backend->release_pinned(driver, proxy->fifo);

@@ -3,6 +3,7 @@
  * explains the protocol. Only contexts with several domains have one. */
 #pragma once
 
+#include "heap/comm/rendezvous.h"
 #include "heap/heap.h"
 #include "lib/ucx/version.h"
 
@@ -20,6 +21,7 @@ typedef struct iris_proxy_parts {
     /* Enqueues an atomic add to a word of a GPU's heap. */
     iris_status (*add_on_gpu)(void *owner, uint64_t *word, uint64_t value, void *stream);
     void *owner;
+    iris_rendezvous *rendezvous;
 } iris_proxy_parts;
 
 #ifdef IRIS_HAVE_UCX
@@ -29,8 +31,17 @@ typedef struct iris_proxy_parts {
 iris_status iris_proxy_start(const iris_proxy_parts *parts, iris_bootstrap *bootstrap,
                              iris_status status, iris_device *device, iris_proxy **out);
 
-/* Waits until the requests that kernels have made so far are complete, well or badly. */
-iris_status iris_proxy_drain(iris_proxy *proxy);
+/* Waits until the requests that kernels have made so far are complete, well or badly. Nothing
+ * waits for the library's own unless `all` is set. */
+iris_status iris_proxy_drain(iris_proxy *proxy, bool all);
+
+/* Serves a team's kernels and communicator. No other team of its members has had that `id`, whose
+ * remainder by IRIS_TEAM_IDS is the team's number on this rank, from 1. */
+#define IRIS_TEAM_IDS 1024
+iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id);
+
+/* First tells the other domains who has left the team. It accepts one that was never added. */
+void iris_proxy_remove_team(iris_proxy *proxy, uint64_t id);
 
 /* The first failure of a request since the last call, if the status page says that there is one. */
 iris_status iris_proxy_take_failure(iris_proxy *proxy);
@@ -46,7 +57,9 @@ void iris_proxy_destroy(iris_proxy *proxy);
 /* Start-up fails before any of these could be reached. */
 #define iris_proxy_start(parts, bootstrap, status, device, out) \
     ((void)(parts), (void)(bootstrap), (void)(status), iris_fail_without_ucx())
-#define iris_proxy_drain(proxy) iris_fail_without_ucx()
+#define iris_proxy_drain(proxy, all) iris_fail_without_ucx()
+#define iris_proxy_add_team(proxy, comm, id) iris_fail_without_ucx()
+#define iris_proxy_remove_team(proxy, id) ((void)0)
 #define iris_proxy_take_failure(proxy) iris_fail_without_ucx()
 #define iris_proxy_leave(proxy, seconds) ((void)(seconds))
 #define iris_proxy_destroy(proxy) ((void)0)

@@ -27,6 +27,7 @@ enum iris_proxy_message_kind {
     IRIS_PROXY_FAILURE,
     IRIS_PROXY_DISCONNECT,
     IRIS_PROXY_WAITING,
+    IRIS_PROXY_NOTE,
     /* These wait for nothing, so that no two ranks can wait for each other. */
     IRIS_PROXY_REPLY,
     IRIS_PROXY_WIREUP,
@@ -41,7 +42,8 @@ typedef struct iris_proxy_message {
     uint64_t context; /* a port may have passed to another job since its address was given out */
     uint64_t number;
     uint64_t applied; /* how many of the receiver's messages have taken effect */
-    uint64_t offset, row_bytes, rows, stride;
+    uint64_t offset;  /* or, in the communicator's messages, the id of a team, or 0 */
+    uint64_t row_bytes, rows, stride;
     uint64_t signal; /* or, in the communicator's messages, a position or a reason to abort */
     uint64_t value;  /* of a signal or a fill; a get's token; a round; who is gone */
 } iris_proxy_message;
@@ -124,10 +126,14 @@ typedef struct iris_child {
     size_t report_bytes;
 } iris_child;
 
-/* A leader's place in the tree of domains. */
+/* A rank's place in the tree of a communicator's domains. Ranks are in the root's numbers. */
 typedef struct iris_tree {
-    bool active; /* this rank leads its domain, and no round has failed */
-    int parent;  /* a rank, or -1 */
+    iris_proxy *proxy;
+    const iris_comm *comm;
+    uint64_t id;            /* 0, or a team's */
+    struct iris_tree *next; /* of those in which this rank leads a domain */
+    bool active;            /* this rank leads its domain, and no round has failed */
+    int parent;             /* a rank, or -1 */
     int child_count, height;
     iris_child children[IRIS_MOST_CHILDREN];
     uint64_t round;
@@ -176,7 +182,8 @@ struct iris_proxy {
     char *pinned, *scratch;
     iris_bounce_pool own_buffers, serving_buffers;
 
-    iris_tree tree;
+    iris_tree tree;                  /* the root's, and the first of that list */
+    iris_tree *trees[IRIS_TEAM_IDS]; /* by the team's number */
 
     iris_progress progress;
     atomic_uint_fast64_t caller_steps; /* since the thread last counted them */
@@ -292,9 +299,9 @@ iris_status iris_word_signal(iris_proxy *proxy, uint64_t *word, uint64_t value, 
 
 /* tree.c */
 
-void iris_tree_prepare(iris_proxy *proxy);
-void iris_tree_release(iris_proxy *proxy);
-void iris_tree_serve(iris_proxy *proxy, bool ticked);
+void iris_trees_prepare(iris_proxy *proxy);
+void iris_trees_release(iris_proxy *proxy);
+void iris_trees_serve(iris_proxy *proxy, bool ticked);
 
 /* A message of the communicator. It may keep the receive's data. */
 iris_status iris_tree_receive(iris_receive *receive);

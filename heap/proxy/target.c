@@ -66,6 +66,16 @@ static iris_status reply(iris_connection *conn, const iris_proxy_message *get)
     return IRIS_OK;
 }
 
+static iris_status take_note(const iris_receive *receive)
+{
+    const iris_proxy *proxy = receive->conn->proxy;
+    if (receive->bytes != sizeof(iris_note))
+        return iris_fail(IRIS_ERR_MISMATCH, "its part in creating a team is malformed");
+    iris_rendezvous_deliver(proxy->parts.rendezvous, receive->conn->rank, proxy->rank,
+                            (const iris_note *)(const void *)receive->data);
+    return IRIS_OK;
+}
+
 static iris_status apply(iris_receive *receive)
 {
     iris_connection *conn = receive->conn;
@@ -79,6 +89,8 @@ static iris_status apply(iris_receive *receive)
     case IRIS_PROXY_FILL:
         IRIS_TRY(area_of(conn, message, &area));
         return iris_area_fill(conn->proxy, &area, (int)(message->value & 0xff));
+    case IRIS_PROXY_NOTE:
+        return take_note(receive);
     default:
         return iris_tree_receive(receive);
     }

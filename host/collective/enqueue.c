@@ -66,8 +66,8 @@ static iris_status examine_buffer(iris_context *ctx, const char *what, const cha
     if ((uintptr_t)buffer & (element - 1))
         return iris_fail(IRIS_ERR_ARGUMENT, "%s (%p) is not aligned to its elements of %s", what,
                          (const void *)buffer, IRIS_SIZE(element));
-    *offset = (uintptr_t)buffer - (uintptr_t)ctx->heap.base;
-    if (*offset < ctx->heap.size)
+    *offset = (uintptr_t)buffer - (uintptr_t)ctx->shared->heap.base;
+    if (*offset < ctx->shared->heap.size)
         return iris_check_symmetric(ctx, what, buffer, bytes);
     *offset = IRIS_NOT_DIRECT;
     const iris_status status = ctx->driver->backend->check_reachable
@@ -82,8 +82,9 @@ static iris_status examine_buffer(iris_context *ctx, const char *what, const cha
 static inline iris_status check_buffer(iris_context *ctx, const char *what, const char *buffer,
                                        uint64_t bytes, uint64_t element, uint64_t *offset)
 {
-    *offset = (uintptr_t)buffer - (uintptr_t)ctx->heap.base;
-    if (*offset < ctx->heap.size && bytes <= ctx->heap.size - *offset && !(*offset & (element - 1)))
+    *offset = (uintptr_t)buffer - (uintptr_t)ctx->shared->heap.base;
+    if (*offset < ctx->shared->heap.size && bytes <= ctx->shared->heap.size - *offset &&
+        !(*offset & (element - 1)))
         return IRIS_OK;
     return examine_buffer(ctx, what, buffer, bytes, element, offset);
 }
@@ -118,7 +119,7 @@ static iris_status check_overlap(const iris_context *ctx, const request *call, c
 /* This depends only on what the signature holds, so ranks that agree get the same plan. */
 static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece)
 {
-    if (ctx->proxy)
+    if (iris_spans_domains(ctx))
         return iris_plan_hierarchical(ctx, kind, piece);
     iris_collectives *plan = &ctx->collectives;
     iris_collective_args *args = &plan->hierarchical.call;
@@ -140,12 +141,12 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
     const uint64_t wanted = args->piece_bytes / (on_cpu        ? BYTES_PER_BLOCK_ON_CPU
                                                  : args->small ? SMALL_BYTES_PER_BLOCK
                                                                : BYTES_PER_BLOCK_ON_GPU);
-    const uint64_t blocks = wanted < 1 ? 1 : iris_min(wanted, plan->most_blocks);
+    const uint64_t blocks = wanted < 1 ? 1 : iris_min(wanted, ctx->workspace.most_blocks);
     const uint64_t regions = IRIS_FIRST_REGIONS + (args->two_shots ? IRIS_SECOND_REGIONS : 0);
     args->span_bytes =
         iris_round_up((args->piece_bytes + blocks - 1) / blocks, IRIS_PIECE_ALIGNMENT);
-    args->slot_bytes = plan->staging_bytes / (regions * blocks * ranks) / IRIS_PIECE_ALIGNMENT *
-                       IRIS_PIECE_ALIGNMENT;
+    args->slot_bytes = ctx->workspace.staging_bytes / (regions * blocks * ranks) /
+                       IRIS_PIECE_ALIGNMENT * IRIS_PIECE_ALIGNMENT;
     if (on_cpu && args->slot_bytes > LARGEST_CPU_SLOT)
         args->slot_bytes = LARGEST_CPU_SLOT;
     return (uint32_t)blocks;
@@ -182,15 +183,26 @@ static iris_status prepare(iris_context *ctx, const request *call, iris_stream s
     return IRIS_OK;
 }
 
-iris_status iris_check_collective_stream(iris_context *ctx, iris_stream stream)
+iris_status iris_follow_last_collective(iris_context *ctx, iris_stream stream)
 {
-    void *open = atomic_load_explicit(&ctx->collectives.open_stream, memory_order_relaxed);
-    if (!open || open == stream)
+    iris_collectives *plan = &ctx->collectives;
+    if (!plan->last_stream || plan->last_stream == stream)
         return IRIS_OK;
-    return iris_fail(IRIS_ERR_ARGUMENT,
-                     "stream %p may still hold a collective of this context, and two at once could "
-                     "pair up wrongly; call iris_stream_sync on it first, or use a second context",
-                     open);
+    IRIS_TRY(ctx->driver->backend->await_event(ctx->driver, plan->last_event, stream));
+    if (!stream)
+        plan->last_stream = NULL;
+    return IRIS_OK;
+}
+
+/* It cannot be left to the next change of stream: by then the program may have destroyed this one,
+ * or have put work into it that waits for that next call. */
+iris_status iris_mark_last_collective(iris_context *ctx, iris_stream stream)
+{
+    if (stream)
+        IRIS_TRY(
+            ctx->driver->backend->mark_stream(ctx->driver, stream, &ctx->collectives.last_event));
+    ctx->collectives.last_stream = stream;
+    return IRIS_OK;
 }
 
 static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream, bool capturing)
@@ -204,16 +216,19 @@ static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream
         plan->captured++;
     else
         ctx->comm.count_is_unsure = true;
-    if (!stream && plan->hierarchical.call.small && !ctx->proxy && iris_is_cpu(ctx->driver)) {
+    if (!stream && plan->hierarchical.call.small && !iris_spans_domains(ctx) &&
+        iris_is_cpu(ctx->driver)) {
         iris_run_small_collective(&plan->hierarchical.call);
         return IRIS_OK;
     }
     IRIS_TRY(ctx->driver->backend->launch(
-        ctx->driver, ctx->proxy ? &iris_hierarchical_kernel : &iris_collective_kernel,
-        ctx->proxy ? iris_hierarchical_shape(ctx, blocks) : iris_collective_shape(ctx, blocks),
+        ctx->driver, iris_spans_domains(ctx) ? &iris_hierarchical_kernel : &iris_collective_kernel,
+        iris_spans_domains(ctx) ? iris_hierarchical_shape(ctx, blocks)
+                                : iris_collective_shape(ctx, blocks),
         &plan->hierarchical, stream));
-    atomic_store_explicit(capturing ? &plan->capturing_stream : &plan->open_stream, stream,
-                          memory_order_relaxed);
+    if (!capturing)
+        return iris_mark_last_collective(ctx, stream);
+    atomic_store_explicit(&plan->capturing_stream, stream, memory_order_relaxed);
     return IRIS_OK;
 }
 
@@ -249,7 +264,7 @@ static iris_status run(iris_context *ctx, const request *call, iris_stream strea
     if (status == IRIS_OK && stream)
         status = ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing);
     if (status == IRIS_OK && !capturing)
-        status = iris_check_collective_stream(ctx, stream);
+        status = iris_follow_last_collective(ctx, stream);
     if (status != IRIS_OK) {
         ctx->collectives.refusals_owed++; /* there is no stream to send it in yet */
         return status;

@@ -38,7 +38,7 @@ iris_status iris_close(iris_context *ctx, int in_use, int *any_in_use)
 
 void iris_abort(iris_context *ctx)
 {
-    if (!ctx || ctx->forks != iris_forks)
+    if (!ctx || !ctx->shared || ctx->forks != iris_forks)
         return;
     iris_comm_slot_abort(ctx->comm.slots[ctx->rank], IRIS_ABORTED);
     iris_interrupt(ctx);

@@ -21,6 +21,7 @@ typedef struct cpu_driver {
 
 typedef struct cpu_event {
     atomic_uint references; /* its owner's, and one for each record that is still to come */
+    atomic_size_t recorded, reached;
     _Atomic double time;
 } cpu_event;
 
@@ -241,29 +242,60 @@ static iris_status run_record(iris_driver *driver, const iris_task *task)
 {
     cpu_event *event = task->to;
     atomic_store(&event->time, iris_now());
+    iris_race_release(event);
+    atomic_fetch_add(&event->reached, 1);
     return destroy_event(driver, event);
+}
+
+/* The task holds a reference to the event. */
+static iris_status submit_with_event(iris_driver *driver, iris_task task, void *stream)
+{
+    cpu_event *event = task.to;
+    task.always_runs = true;
+    atomic_fetch_add(&event->references, 1);
+    const iris_status status = submit(driver, &task, stream);
+    if (status != IRIS_OK && stream)
+        atomic_fetch_sub(&event->references, 1);
+    return status;
 }
 
 static iris_status record_event(iris_driver *driver, void *event, void *stream)
 {
-    atomic_fetch_add(&((cpu_event *)event)->references, 1);
-    const iris_status status =
-        submit(driver, &(iris_task){run_record, .to = event, .always_runs = true}, stream);
-    if (status != IRIS_OK)
-        atomic_fetch_sub(&((cpu_event *)event)->references, 1);
-    return status;
+    IRIS_TRY(submit_with_event(driver, (iris_task){run_record, event}, stream));
+    atomic_fetch_add(&((cpu_event *)event)->recorded, 1);
+    return IRIS_OK;
 }
 
 static iris_status mark_stream(iris_driver *driver, void *stream, void **event)
 {
-    void *created;
-    IRIS_TRY(create_event(driver, &created));
-    const iris_status status = stream ? record_event(driver, created, stream) : IRIS_OK;
+    void *marker = *event;
+    if (!marker)
+        IRIS_TRY(create_event(driver, &marker));
+    const iris_status status = stream ? record_event(driver, marker, stream) : IRIS_OK;
     if (status == IRIS_OK)
-        *event = created;
-    else
-        destroy_event(driver, created);
+        *event = marker;
+    else if (!*event)
+        destroy_event(driver, marker);
     return status;
+}
+
+static iris_status run_await(iris_driver *driver, const iris_task *task)
+{
+    cpu_event *event = task->to;
+    iris_wait wait = iris_driver_wait(driver);
+    wait.wait_policy.crowded = true;
+    while (atomic_load(&event->reached) < task->bytes && iris_wait_more(&wait))
+        continue;
+    const bool is_reached = atomic_load(&event->reached) >= task->bytes;
+    iris_race_acquire(event);
+    destroy_event(driver, event);
+    return is_reached ? IRIS_OK : iris_driver_timed_out(driver);
+}
+
+static iris_status await_event(iris_driver *driver, void *event, void *stream)
+{
+    const size_t records = atomic_load(&((cpu_event *)event)->recorded);
+    return submit_with_event(driver, (iris_task){run_await, event, .bytes = records}, stream);
 }
 
 static iris_status elapsed(iris_driver *driver, void *start, void *end, double *seconds)
@@ -307,6 +339,7 @@ const iris_backend iris_cpu_backend = {
     .destroy_event = destroy_event,
     .record_event = record_event,
     .mark_stream = mark_stream,
+    .await_event = await_event,
     .test_event = test_event,
     .elapsed = elapsed,
 };

@@ -13,7 +13,7 @@ static iris_status query_capture(gpu_driver *gpu, gpu_stream stream, bool *captu
 
 static iris_status is_capturing(iris_driver *driver, void *stream, bool *capturing)
 {
-    GPU_RETURN_ON_DEVICE(gpu_of(driver), query_capture(gpu_of(driver), stream, capturing));
+    GPU_RETURN_ON_DEVICE(gpu_of(driver), query_capture(gpu_of(driver), native(stream), capturing));
 }
 
 /* Relaxed, so that other ranks in the process may still poll, allocate and load. */
@@ -21,7 +21,7 @@ static iris_status start_capture(gpu_driver *gpu, gpu_stream stream)
 {
     IRIS_TRY(vendor_check_capture(gpu));
     IRIS_TRY(note_capture(gpu, stream));
-    const iris_status status = GPU_CALL(gpu, begin_capture, stream, GPU_CAPTURE_RELAXED);
+    const iris_status status = GPU_CALL(gpu, begin_capture, native(stream), GPU_CAPTURE_RELAXED);
     if (status != IRIS_OK)
         forget_capture(stream);
     return status;

@@ -11,6 +11,13 @@ enum stream_use {
     FOR_PROGRESS  /* what the others wait for */
 };
 
+/* Iris gives NULL another meaning, so the default stream goes by CUDA's second name for it, which
+ * HIP before 6.2 lacks. */
+static gpu_stream native(void *stream)
+{
+    return (uintptr_t)stream == 1 ? NULL : stream;
+}
+
 static iris_status new_stream(gpu_driver *gpu, enum stream_use use, gpu_stream *out)
 {
     int lowest, highest; /* a higher priority is a lower number, and 0 is the default */
@@ -113,7 +120,7 @@ static iris_status run_to_completion(gpu_driver *gpu, enqueue_fn *enqueue, const
 static iris_status submit(iris_driver *driver, enqueue_fn *enqueue, const void *work, void *stream)
 {
     gpu_driver *gpu = gpu_of(driver);
-    GPU_RETURN_ON_DEVICE(gpu, stream ? enqueue(gpu, work, stream)
+    GPU_RETURN_ON_DEVICE(gpu, stream ? enqueue(gpu, work, native(stream))
                                      : run_to_completion(gpu, enqueue, work));
 }
 
@@ -144,8 +151,8 @@ static iris_status destroy_stream(iris_driver *driver, void *stream)
 static iris_status sync_stream(iris_driver *driver, void *stream)
 {
     gpu_driver *gpu = gpu_of(driver);
-    GPU_RETURN_ON_DEVICE(gpu,
-                         stream ? await_stream(gpu, stream) : run_to_completion(gpu, NULL, NULL));
+    GPU_RETURN_ON_DEVICE(gpu, stream ? await_stream(gpu, native(stream))
+                                     : run_to_completion(gpu, NULL, NULL));
 }
 
 /* The default stream, whose wait has a deadline, covers every blocking stream. Only the program's
@@ -206,7 +213,16 @@ static iris_status record_new_event(gpu_driver *gpu, gpu_stream stream, void **o
 
 static iris_status mark_stream(iris_driver *driver, void *stream, void **event)
 {
-    GPU_RETURN_ON_DEVICE(gpu_of(driver), record_new_event(gpu_of(driver), stream, event));
+    gpu_driver *gpu = gpu_of(driver);
+    GPU_RETURN_ON_DEVICE(gpu, *event ? enqueue_event(gpu, *event, native(stream))
+                                     : record_new_event(gpu, native(stream), event));
+}
+
+static iris_status follow_event(iris_driver *driver, void *event, void *stream)
+{
+    gpu_driver *gpu = gpu_of(driver);
+    GPU_RETURN_ON_DEVICE(gpu, stream ? GPU_CALL(gpu, stream_await_event, native(stream), event, 0)
+                                     : await_event(gpu, event));
 }
 
 static iris_status progress_of(gpu_driver *gpu, const char *symbol, gpu_result code)
@@ -224,8 +240,8 @@ static iris_status test_event(iris_driver *driver, void *event)
 static iris_status test_stream(iris_driver *driver, void *stream)
 {
     gpu_driver *gpu = gpu_of(driver);
-    GPU_RETURN_ON_DEVICE(gpu,
-                         progress_of(gpu, gpu_symbols.stream_query, gpu->api.stream_query(stream)));
+    GPU_RETURN_ON_DEVICE(
+        gpu, progress_of(gpu, gpu_symbols.stream_query, gpu->api.stream_query(native(stream))));
 }
 
 static iris_status measure(gpu_driver *gpu, gpu_event start, gpu_event end, double *seconds)

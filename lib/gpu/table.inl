@@ -163,6 +163,7 @@ const iris_backend GPU_TABLE = {
     .destroy_event = destroy_event,
     .record_event = record_event,
     .mark_stream = mark_stream,
+    .await_event = follow_event,
     .test_event = test_event,
     .test_stream = test_stream,
     .elapsed = elapsed,

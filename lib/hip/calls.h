@@ -56,6 +56,7 @@ typedef hipError_t (*hip_properties_call)(gpu_chunk_properties *, gpu_chunk);
     HIP_CALL(X, add_callback, hipStreamAddCallback) \
     HIP_CALL(X, stream_destroy, hipStreamDestroy) \
     HIP_CALL(X, stream_query, hipStreamQuery) \
+    HIP_CALL(X, stream_await_event, hipStreamWaitEvent) \
     HIP_CALL(X, event_create, hipEventCreateWithFlags) \
     HIP_CALL(X, event_destroy, hipEventDestroy) \
     HIP_CALL(X, event_record, hipEventRecord) \

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define RANKS (IRIS_TREE_RADIX + 2)
+#define ROOM iris_bulk_room(RANKS, false)
 #define LEAD 4096
 #define HEAP_BYTES (IRIS_BOUNCE_BYTES + 8192)
 #define MOST_EAGER_BYTES 65536
@@ -26,11 +27,15 @@ enum step {
 static const int own_ranks[] = {0, 1, IRIS_TREE_RADIX};
 static iris_heap heap = {.size = HEAP_BYTES, .lead = LEAD};
 static iris_tree_result *result;
-static iris_comm_slot slot;
+static struct {
+    iris_comm_slot slot;
+    iris_inbox inboxes[2 * RANKS];
+} own;
 
 static struct run {
     iris_layout layout;
     iris_comm comm;
+    iris_rendezvous rendezvous;
     iris_status_page_ status_page;
     iris_device device;
     uint64_t context, numbers[RANKS], tickets;
@@ -140,10 +145,12 @@ static iris_proxy *start(int rank, iris_driver *driver)
     memset(alone, true, sizeof alone);
     memset(slots, 0, sizeof slots);
     memset(result, 0, sizeof *result);
-    memset(slot.contributions, 0, sizeof slot.contributions);
-    slot.abort_reason = 0;
-    slots[rank] = &slot;
-    run = (struct run){.comm = {rank, RANKS, slots, .result = result}};
+    memset(own.slot.contributions, 0, sizeof own.slot.contributions);
+    own.slot.abort_reason = 0;
+    slots[rank] = &own.slot;
+    run = (struct run){
+        .comm = {rank, RANKS, slots, .layout = &run.layout, .room = ROOM, .result = result},
+        .rendezvous = {&run.comm, sizeof own.slot}};
     OK(iris_layout_create(identities, alone, RANKS, rank, &run.layout));
     iris_bootstrap bootstrap = {rank,
                                 RANKS,
@@ -152,9 +159,9 @@ static iris_proxy *start(int rank, iris_driver *driver)
                                 .scratch = scratch,
                                 .layout = &run.layout};
     mock_ucx.on_send = answer_greeting;
-    OK(iris_proxy_start(
-        &(iris_proxy_parts){driver, &heap, &run.comm, &run.status_page, &quiet, add}, &bootstrap,
-        IRIS_OK, &run.device, &proxy));
+    OK(iris_proxy_start(&(iris_proxy_parts){driver, &heap, &run.comm, &run.status_page, &quiet, add,
+                                            NULL, &run.rendezvous},
+                        &bootstrap, IRIS_OK, &run.device, &proxy));
     mock_ucx.on_send = NULL;
     run.context = proxy->context;
     return proxy;
@@ -214,7 +221,7 @@ static void take_step(iris_reader *in)
     } else if (step == REQUEST) {
         post_request(take_any(in));
     } else if (step == ENTER_ROUND) {
-        slot.contributions[round % 2].round = round;
+        own.slot.contributions[round % 2].round = round;
     } else if (step == HURRY) {
         result->aborting = round;
     } else if (step == TOGGLE_STALL) {
@@ -231,13 +238,13 @@ static void take_step(iris_reader *in)
 /* The ranks of a host trust it to have exactly one record for each rank. */
 static void check_aggregate(void)
 {
-    const char *aggregate = iris_aggregate(result, RANKS, result->decided);
+    const char *aggregate = iris_aggregate(&run.comm, result->decided);
     size_t at = 0;
     for (uint32_t ranks = 0; ranks < RANKS;) {
         const iris_record *record = (const iris_record *)(const void *)(aggregate + at);
         CHECK(record->ranks >= 1 && record->ranks <= RANKS - ranks);
         ranks += record->ranks;
-        CHECK((at += iris_record_bytes(record)) <= iris_aggregate_room(RANKS));
+        CHECK((at += iris_record_bytes(record)) <= iris_aggregate_room(RANKS, ROOM));
     }
 }
 
@@ -290,7 +297,7 @@ static void save_seeds(uint64_t place)
 void set_up(void)
 {
     heap.base = allocate_guarded(LEAD + HEAP_BYTES) + LEAD;
-    CHECK(result = aligned_alloc(128, iris_round_up(iris_tree_result_bytes(RANKS), 128)));
+    CHECK(result = aligned_alloc(128, iris_round_up(iris_tree_result_bytes(RANKS, ROOM), 128)));
     for (uint64_t place = 0; place < 2 * COUNT_OF(own_ranks); place++)
         save_seeds(place);
 }

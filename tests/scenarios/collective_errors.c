@@ -92,31 +92,29 @@ void one_ranks_bad_argument_fails_all(world *w)
     check_a_sum_works(w, (int64_t *)(void *)block, NULL);
 }
 
-void collectives_on_two_streams_are_refused(world *w)
+/* Rank 0's first stream is held back, so its later collectives would otherwise overtake. */
+void a_change_of_stream_keeps_collectives_in_order(world *w)
 {
-    int64_t *words = allocate(w, 16);
+    int64_t *words = allocate(w, 32);
+    uint64_t *gate = allocate(w, 8);
+    const int64_t values[] = {w->rank + 1, 10 * (w->rank + 1), 100 * (w->rank + 1)};
     iris_stream streams[2];
     for (int i = 0; i < 2; i++)
         OK(iris_stream_create(w->ctx, &streams[i]));
-    const int first = w->rank, second = 1 - w->rank;
-    OK(iris_all_reduce(w->ctx, &words[first], &words[first], 1, IRIS_INT64, IRIS_SUM,
-                       streams[first]));
-    FAILS(iris_all_reduce(w->ctx, &words[second], &words[second], 1, IRIS_INT64, IRIS_SUM,
-                          streams[second]),
-          IRIS_ERR_ARGUMENT, "call iris_stream_sync on it first");
-    FAILS(iris_stream_barrier(w->ctx, NULL), IRIS_ERR_ARGUMENT, "may still hold a collective");
-    OK(iris_stream_sync(w->ctx, streams[first]));
-    check_a_sum_works(w, words, streams[second]);
-
-    /* If only one rank is refused, its next call is not paired with the other's first. */
-    OK(iris_stream_barrier(w->ctx, streams[0]));
+    OK(iris_write(w->ctx, words, values, sizeof values, w->rank, NULL));
     if (w->rank == 0) {
-        FAILS(iris_stream_barrier(w->ctx, streams[1]), IRIS_ERR_ARGUMENT, "may still hold");
+        OK(iris_wait_signal(w->ctx, gate, IRIS_CMP_EQ, 1, streams[0]));
     } else {
-        OK(iris_stream_barrier(w->ctx, streams[0]));
-        FAILS(iris_stream_sync(w->ctx, streams[0]), IRIS_ERR_MISMATCH, "the call of rank 0 failed");
+        pause_for(0.1);
+        OK(iris_write_signal(w->ctx, NULL, NULL, 0, gate, 1, IRIS_SIGNAL_SET, 0, NULL));
     }
-    check_a_sum_works(w, words, streams[0]);
+    for (int i = 0; i < 3; i++)
+        OK(iris_all_reduce(w->ctx, &words[i], &words[i], 1, IRIS_INT64, IRIS_SUM,
+                           i < 2 ? streams[i] : NULL));
+    CHECK(word_at(w, &words[0], w->rank) == 3 && word_at(w, &words[1], w->rank) == 30 &&
+          word_at(w, &words[2], w->rank) == 300);
+    check_a_sum_works(w, words,
+                      own_info(w).gpu < 0 || w->threads ? streams[0] : IRIS_DEFAULT_STREAM);
 }
 
 void a_rank_missing_from_a_collective_is_named(world *w)

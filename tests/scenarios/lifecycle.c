@@ -86,7 +86,7 @@ static int gather_in_team(void *argument, void *all, const void *mine, size_t by
     return 0;
 }
 
-void teams_live_side_by_side(world *w)
+void contexts_live_side_by_side(world *w)
 {
     team own = {w, w->rank / 4 * 4, 4};
     iris_options options = small_heap();

@@ -47,7 +47,7 @@ SCENARIO(bad_launches_are_named, ON(1), 0)
 
 /* lifecycle.c */
 SCENARIO(restarting_leaks_nothing, ON(1) | ON(3), 0)
-SCENARIO(teams_live_side_by_side, ON(8), 0)
+SCENARIO(contexts_live_side_by_side, ON(8), 0)
 SCENARIO(start_up_fails_on_every_rank_or_on_none, SEVERAL, 0)
 SCENARIO(running_out_of_descriptors_fails_cleanly, ON(3), CPU_ONLY | PROCESSES_ONLY | MAPPED)
 SCENARIO(the_largest_job_starts, ON(1), CPU_ONLY | LAUNCHES | LARGE)
@@ -89,10 +89,19 @@ SCENARIO(collective_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
 SCENARIO(ranks_that_disagree_get_an_error_and_no_sum, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(element_types_that_differ_are_a_mismatch, ON(2), PROCESSES_ONLY)
 SCENARIO(one_ranks_bad_argument_fails_all, ON(2), 0)
-SCENARIO(collectives_on_two_streams_are_refused, ON(2), 0)
+SCENARIO(a_change_of_stream_keeps_collectives_in_order, ON(2), 0)
 SCENARIO(a_rank_missing_from_a_collective_is_named, ON(3), 0)
 SCENARIO(a_stalled_rank_neither_writes_late_nor_takes_late_bytes, ON(2),
          CPU_ONLY | PROCESSES_ONLY | MAPPED)
+
+/* teams.c */
+SCENARIO(a_team_renumbers_every_call, ON(3) | ON(8) | ON_HOSTS, 0)
+SCENARIO(overlapping_teams_run_at_the_same_time, ON(3) | ON_HOSTS, 0)
+SCENARIO(hundreds_of_teams_come_and_go, ON(3), PROCESSES_ONLY)
+SCENARIO(a_rank_is_in_up_to_512_teams, ON(2), PROCESSES_ONLY)
+SCENARIO(bad_teams_are_refused, ON(3), PROCESSES_ONLY)
+SCENARIO(a_failure_stays_within_its_team, ON(3) | ON_HOSTS, PROCESSES_ONLY)
+SCENARIO(a_team_outlives_a_rank_outside_it, ON(3), LAUNCHES | PROCESSES_ONLY)
 
 /* order.c */
 SCENARIO(a_host_call_against_a_collective_fails_all_soon, ON(3) | ON_HOSTS, PROCESSES_ONLY)

@@ -155,7 +155,11 @@ static int open_own_handle(iris_context *ctx, void *argument)
     } handle;
     int (*export_handle)(handle *, void *), (*open_handle)(void **, handle, unsigned);
     handle own;
-    void *base = iris_get_device(ctx).control_;
+    void *base;
+    size_t size;
+    int (*find_base)(void **, size_t *, void *);
+    find_call(is_cuda() ? "cuMemGetAddressRange_v2" : "hipMemGetAddressRange", &find_base);
+    CHECK(find_base(&base, &size, iris_get_device(ctx).heap_) == 0);
     (void)argument;
     find_call(is_cuda() ? "cuIpcGetMemHandle" : "hipIpcGetMemHandle", &export_handle);
     find_call(is_cuda() ? "cuIpcOpenMemHandle_v2" : "hipIpcOpenMemHandle", &open_handle);

@@ -194,7 +194,7 @@ void a_mark_follows_its_stream(void)
     const size_t size = 64 * MIB;
     iris_driver *driver = driver_on(0);
     char *memory = allocate(0, VENDOR_PLAIN, size);
-    void *stream, *marks[2], *last, *on_device;
+    void *stream, *marks[2] = {0}, *last, *on_device;
     OK(backend->create_stream(driver, &stream));
     OK(backend->allocate_pinned(driver, 1, &last, &on_device));
     OK(backend->fill(driver, memory, 7, size, stream));

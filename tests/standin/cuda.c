@@ -258,6 +258,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     return IN_CONTEXT(sim_event_record(current(), (sim_event *)event, (sim_stream *)stream));
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    RULE(flags == 0, "the stand-in has only plain waits");
+    return IN_CONTEXT(sim_event_await(current(), (sim_event *)event, (sim_stream *)stream));
+}
+
 CUresult cuEventQuery(CUevent event)
 {
     return IN_CONTEXT(sim_event_query((sim_event *)event));

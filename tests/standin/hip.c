@@ -224,6 +224,12 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream)
     return FALLIBLE(sim_event_record(current(), (sim_event *)event, (sim_stream *)stream));
 }
 
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags)
+{
+    RULE(flags == 0, "the stand-in has only plain waits");
+    return FALLIBLE(sim_event_await(current(), (sim_event *)event, (sim_stream *)stream));
+}
+
 hipError_t hipEventQuery(hipEvent_t event)
 {
     return FALLIBLE(sim_event_query((sim_event *)event));

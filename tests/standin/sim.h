@@ -201,6 +201,7 @@ int sim_fill(int gpu, uintptr_t to, int byte, size_t bytes, sim_stream *stream);
 int sim_event_create(int gpu, bool timing, sim_event **out);
 int sim_event_destroy(sim_event *event);
 int sim_event_record(int gpu, sim_event *event, sim_stream *stream);
+int sim_event_await(int gpu, sim_event *event, sim_stream *stream);
 int sim_event_query(sim_event *event);
 int sim_event_elapsed(float *milliseconds, sim_event *start, sim_event *end);
 

@@ -100,11 +100,13 @@ struct sim_event {
     int gpu;
     bool timing, recorded;
     atomic_int references; /* its owner's, and one for each record that is still to come */
+    atomic_long records, reached;
 };
 
 typedef struct event_work {
     sim_work base;
     sim_event *event;
+    long records; /* that a wait is for */
 } event_work;
 
 static void release(sim_event *event)
@@ -131,7 +133,9 @@ int sim_event_destroy(sim_event *event)
 
 static int run_record(const sim_work *work)
 {
-    release(((const event_work *)work)->event);
+    sim_event *event = ((const event_work *)work)->event;
+    event->reached++;
+    release(event);
     return SIM_OK;
 }
 
@@ -143,6 +147,26 @@ int sim_event_record(int gpu, sim_event *event, sim_stream *stream)
     RULE(event->gpu == gpu, "the event must belong to the current device");
     const event_work work = {{sizeof work, run_record}, event};
     event->recorded = true;
+    event->records++;
+    event->references++;
+    return sim_enqueue(gpu, stream, &work.base);
+}
+
+static int run_await(const sim_work *base)
+{
+    const event_work *work = (const event_work *)base;
+    while (work->event->reached < work->records)
+        usleep(50);
+    release(work->event);
+    return SIM_OK;
+}
+
+int sim_event_await(int gpu, sim_event *event, sim_stream *stream)
+{
+    int capturing;
+    sim_is_capturing(stream, &capturing);
+    RULE(!capturing, "a capturing stream cannot wait for an event from outside its capture");
+    const event_work work = {{sizeof work, run_await}, event, event->records};
     event->references++;
     return sim_enqueue(gpu, stream, &work.base);
 }

@@ -56,7 +56,10 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     AT(iris_device, timeout_, 632);
     AT(iris_device, fifo_, 648);
     AT(iris_device, mapped_span_, 664);
+    AT(iris_device, team_bits_, 668);
     AT(iris_device, block_room_, 672);
+    AT(iris_device, root_control_, 680);
+    AT(iris_device, root_status_page_, 688);
     AT(iris_kernel, run_on_cpu_, 16);
     AT(iris_kernel, hip_image_, 32);
     AT(iris_lane_, shared, 24);

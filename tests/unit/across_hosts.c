@@ -115,5 +115,14 @@ Test(across_hosts, a_host_with_far_flung_ranks_is_split)
     cr_assert(layout.split_rank == 72 && layout.members[0] == 73 && layout.index == 1);
     cr_assert(iris_layout_maps(&layout, 143) && !iris_layout_maps(&layout, 145) &&
               !iris_layout_maps(&layout, 71) && !iris_layout_maps(&layout, 74));
+
+    /* A team that puts ranks of one domain far apart splits that too. */
+    int members[100] = {73, [99] = 75};
+    iris_layout team;
+    for (int i = 1; i < 99; i++)
+        members[i] = 2 * i;
+    cr_assert_eq(iris_layout_create_for_team(&layout, members, 100, 99, &team), IRIS_OK);
+    cr_assert(team.split_rank == 99 && team.size == 1 && team.domain_of[1] == team.domain_of[3]);
+    iris_layout_destroy(&team);
     iris_layout_destroy(&layout);
 }

@@ -60,7 +60,7 @@ IRIS_FUNCTION int iris_await_host_(const iris_device *dev, const uint64_t *count
     /* The host takes microseconds, so a GPU sleeps from the start and needs no counter. */
     for (uint64_t polls = 1;
          iris_load64_(count, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) < least &&
-         !iris_load32_(&dev->status_page_->proxy_is_stuck, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+         !iris_load32_(&dev->root_status_page_->proxy_is_stuck, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
          polls++)
         iris_pause_(dev, IRIS_TARGET_CPU ? polls : UINT64_MAX);
     return iris_load64_(count, IRIS_ACQUIRE, IRIS_SCOPE_SYSTEM) >= least;
@@ -81,16 +81,18 @@ IRIS_FUNCTION int iris_fifo_sync_(const iris_device *dev)
 {
     if (IRIS_ALL_MAPPED_ || __builtin_expect(!dev->fifo_, 1))
         return 1;
-    const uint64_t owed = iris_load64_(&dev->control_->to_settle, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    const uint64_t owed =
+        iris_load64_(&dev->root_control_->to_settle, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
     if (!IRIS_TARGET_CPU &&
-        iris_load64_(&dev->control_->settled, IRIS_ACQUIRE, IRIS_SCOPE_DEVICE) >= owed)
+        iris_load64_(&dev->root_control_->settled, IRIS_ACQUIRE, IRIS_SCOPE_DEVICE) >= owed)
         return 1;
     const int is_complete = iris_await_requests_(dev, owed);
     if (!is_complete ||
-        iris_load32_(&dev->status_page_->transfer_failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
+        iris_load32_(&dev->root_status_page_->transfer_failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
         return 0;
     if (!IRIS_TARGET_CPU)
-        iris_rmw64_(IRIS_RMW_MAX_, &dev->control_->settled, owed, IRIS_RELEASE, IRIS_SCOPE_DEVICE);
+        iris_rmw64_(IRIS_RMW_MAX_, &dev->root_control_->settled, owed, IRIS_RELEASE,
+                    IRIS_SCOPE_DEVICE);
     return 1;
 }
 
@@ -105,14 +107,16 @@ IRIS_FUNCTION iris_fifo_slot_ *iris_request_at_(const iris_device *dev, uint64_t
  * ticket, or IRIS_NO_TICKET_ if the slot never will be free. */
 IRIS_FUNCTION uint64_t iris_take_slot_(const iris_device *dev, const iris_work_request_ *work)
 {
-    const uint64_t ticket =
-        iris_rmw64_(IRIS_RMW_ADD_, &dev->control_->tickets, 1, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+    const uint64_t ticket = iris_rmw64_(IRIS_RMW_ADD_, &dev->root_control_->tickets, 1,
+                                        IRIS_RELAXED, IRIS_SCOPE_DEVICE);
     if (ticket >= IRIS_FIFO_SLOTS_ && !iris_await_requests_(dev, ticket - IRIS_FIFO_SLOTS_ + 1)) {
         /* It is owed for ever, so no signal follows it. */
-        iris_store64_(&dev->control_->to_settle, IRIS_NO_TICKET_, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
+        iris_store64_(&dev->root_control_->to_settle, IRIS_NO_TICKET_, IRIS_RELAXED,
+                      IRIS_SCOPE_DEVICE);
         return IRIS_NO_TICKET_;
     }
     iris_request_at_(dev, ticket)->work = *work;
+    iris_request_at_(dev, ticket)->work.peer = work->peer | (int32_t)dev->team_bits_;
     return ticket;
 }
 
@@ -120,7 +124,7 @@ IRIS_FUNCTION void iris_fifo_push_(const iris_device *dev, uint32_t kind, uint64
 {
     iris_fifo_slot_ *request = iris_request_at_(dev, ticket);
     if (!(kind & IRIS_WORK_PAIRWISE_))
-        iris_rmw64_(IRIS_RMW_MAX_, &dev->control_->to_settle, ticket + 1, IRIS_RELAXED,
+        iris_rmw64_(IRIS_RMW_MAX_, &dev->root_control_->to_settle, ticket + 1, IRIS_RELAXED,
                     IRIS_SCOPE_DEVICE);
     iris_store64_(&request->posted, ticket + 1, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
     iris_serve_(dev);

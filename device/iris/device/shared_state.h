@@ -62,7 +62,7 @@ typedef struct __attribute__((aligned(64))) iris_flag_ {
 /* Enough for a barrier among 4096 hosts. */
 #define IRIS_BARRIER_STAGES_ 12
 
-/* Device memory in front of each heap. */
+/* Device memory in front of each heap. Each team has one too, and a status page. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is fixed */
 typedef struct iris_control_ {
     iris_vec16 sink;         /* takes the atomics that are refused */
@@ -92,6 +92,9 @@ enum iris_work_kind_ {
     /* The library's own: ordered only with others to the same peer, and nobody waits for it. */
     IRIS_WORK_PAIRWISE_ = 16
 };
+
+/* In the FIFO, the bits of `peer` from here up number the team, or are 0 for none. */
+#define IRIS_TEAM_SHIFT_ 16
 
 /* Work for a rank that is not mapped. Addresses are counted from the heap's base, and wrap. */
 typedef struct iris_work_request_ {

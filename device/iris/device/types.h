@@ -111,9 +111,12 @@ typedef struct iris_device {
     /* On the CPU backend, a thread that would wait for the proxy thread does its work. */
     void (*serve_)(struct iris_fifo_ *fifo);
     int32_t mapped_span_; /* from the first mapped rank to the last; not all between need be */
-    uint32_t spare_;
+    uint32_t team_bits_;  /* what a work request adds to its peer: see shared_state.h */
     const uint32_t *block_room_; /* see shared_state.h; NULL unless kernels check pointers */
-    uint64_t reserved_[3];
+    /* The FIFO is the rank's, so a team finds its state in the context that iris_init() made. */
+    struct iris_control_ *root_control_;
+    struct iris_status_page_ *root_status_page_;
+    uint64_t reserved_[1];
 } iris_device;
 
 /* Where a thread of a CPU kernel stands. The library fills it in. */

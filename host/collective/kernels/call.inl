@@ -80,13 +80,18 @@ IRIS_FUNCTION uint32_t share_findings(const call_args *args, thread_place me, ui
     return found;
 }
 
+IRIS_FUNCTION iris_flag_ *flags_of_block(const call_args *args, thread_place me)
+{
+    return args->flags + me.block * (uint32_t)args->dev.mapped_span_;
+}
+
 /* The two halves of a barrier with the same block of every mapped rank. */
 IRIS_FUNCTION void signal_step(const call_args *args, thread_place me, uint64_t step)
 {
     if (args->streaming)
         iris_streaming_fence();
     sync_block(me);
-    iris_raise_flags_(&args->dev, args->state->flags[me.block], step, me.lane, me.lanes);
+    iris_raise_flags_(&args->dev, flags_of_block(args, me), step, me.lane, me.lanes);
 }
 
 IRIS_FUNCTION uint32_t await_step(const call_args *args, thread_place me, uint64_t step)
@@ -94,7 +99,7 @@ IRIS_FUNCTION uint32_t await_step(const call_args *args, thread_place me, uint64
     return share_findings(
         args, me,
         finding_of(iris_await_flags_(&args->dev, IRIS_SITE_("a collective"),
-                                     args->state->flags[me.block], step, me.lane, me.lanes)));
+                                     flags_of_block(args, me), step, me.lane, me.lanes)));
 }
 
 IRIS_FUNCTION uint32_t finish_step(const call_args *args, thread_place me, uint64_t step)

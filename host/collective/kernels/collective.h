@@ -61,14 +61,14 @@ typedef struct iris_collective_state {
     uint64_t calls, steps;
     uint32_t finished_blocks;
     uint32_t failure; /* an iris_status: a wait gave up, and the ranks are out of step for good */
-    iris_flag_ flags[IRIS_COLLECTIVE_MAX_BLOCKS][IRIS_MAX_MAPPED];
 } iris_collective_state;
 
 typedef struct iris_collective_args {
     iris_device dev;
     iris_collective_state *state;
-    char *mailboxes; /* [call % 2][sender] */
-    char *staging;   /* [region][block][sender] */
+    iris_flag_ *flags; /* [block][mapped rank] */
+    char *mailboxes;   /* [call % 2][sender] */
+    char *staging;     /* [region][block][sender] */
     uint64_t mailbox_bytes;
 
     char *dst;

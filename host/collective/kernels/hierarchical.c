@@ -241,7 +241,7 @@ IRIS_FUNCTION uint32_t cross(const span_args *args, thread_place me, stage at, u
     }
     if (args->sends_from_staging && !found && me.lane == 0)
         iris_await_requests_(
-            dev, iris_load64_(&dev->control_->tickets, IRIS_RELAXED, IRIS_SCOPE_DEVICE));
+            dev, iris_load64_(&dev->root_control_->tickets, IRIS_RELAXED, IRIS_SCOPE_DEVICE));
     return found;
 }
 

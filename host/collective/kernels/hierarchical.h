@@ -5,6 +5,7 @@
 #include "collective.h"
 
 #define IRIS_HIERARCHICAL_MAX_BLOCKS 8
+#define IRIS_UNIT_ALIGNMENT 16 /* of a share of a piece, in staging */
 
 /* Two ranks whose calls differ, unless the signatures are equal. */
 typedef struct iris_dispute {

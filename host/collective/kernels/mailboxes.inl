@@ -61,6 +61,7 @@ IRIS_FUNCTION void post(const call_args *args, thread_place me)
         iris_offsets *offsets = (iris_offsets *)(void *)(theirs + 1);
         if (rank == own)
             continue;
+        (void)iris_fifo_sync_(&args->dev); /* a team on one host may be part of a larger job */
         if (!IRIS_TARGET_CPU && (!args->small || kind_of(args) == IRIS_KIND_BARRIER))
             iris_system_fence_();
         if (!args->small || args->flags_in_data) {

@@ -99,6 +99,7 @@ void iris_run_small_collective(const iris_collective_args *args)
     const uint64_t call = args->state->calls + 1;
     const iris_envelope envelope = {with_sense(args->signature, call), call};
     int agreed = !args->state->failure;
+    (void)iris_fifo_sync_(&args->dev);
     if (agreed)
         post_alone(args, envelope);
     for (int distance = 1; distance < args->dev.num_ranks && agreed; distance++)

@@ -16,7 +16,8 @@
 #include <iris/host/stream.h>
 
 /* Completes the rank's earlier work on every stream, then meets the others. What any rank wrote
- * before the barrier is visible to all after it. */
+ * before the barrier is visible to all after it. Where ranks are threads on one GPU, a team leaves
+ * out the non-blocking streams that Iris did not create, but for its own collectives there. */
 IRIS_API iris_status iris_barrier(iris_context *ctx);
 
 /* Copies `bytes` of host memory from the root's `buffer` to every other rank's. It is meant for
@@ -33,10 +34,9 @@ IRIS_API iris_status iris_host_all_gather(iris_context *ctx, void *all, const vo
  * ones are fastest when they are in the heap. They must not overlap, except in place as each call
  * says. When a call is complete on a rank, no peer uses that rank's buffers any more.
  *
- * A context runs one collective at a time. To move to another stream, or to NULL, first call
- * iris_stream_sync() on the last one, or iris_barrier(); otherwise the call is refused. For
- * collectives that overlap, use two contexts. The same holds, unchecked, for a graph that the
- * vendor replays.
+ * A context runs its collectives one at a time, in the order of the calls, whatever their streams.
+ * For collectives that overlap, use two teams. The library cannot order a graph that the vendor
+ * replays, nor two branches of one capture, so there the program has to.
  *
  * With a stream, a disagreement between ranks is reported by the call that waits for the stream.
  * The buffers are then untouched, and later collectives work. A timeout is different: the context's

@@ -44,6 +44,21 @@ typedef int (*iris_all_gather_fn)(void *user, void *all, const void *mine, size_
 IRIS_API iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_gather, void *user,
                                const iris_options *options, iris_context **out);
 
+/* Called by the members alone, each with the same `count` ranks of `ctx`. They are numbered in the
+ * order given. The team is a context that shares the heap of `ctx`: every call and
+ * iris_get_device() work on its blocks, streams and events. Only iris_alloc() is refused. `ctx` may
+ * be a team, and the new one may outlive it.
+ *
+ * Teams may overlap, and their collectives run at the same time. Ranks that share two teams create
+ * them in the same order. A failure, an abort or the loss of a rank affects only the teams that
+ * it is part of. A rank is in up to 512 at a time; docs/collectives.md has their memory.
+ *
+ * iris_finalize() releases a team, with the streams, events and graphs that were made through it.
+ * Once the context from iris_init() has ended, that is the only call that its teams accept, and it
+ * then waits for nobody. */
+IRIS_API iris_status iris_team_create(iris_context *ctx, const int *ranks, int count,
+                                      iris_context **out);
+
 /* Collective. Completes the rank's work, meets the others, and releases the context with its heap,
  * streams, events and graphs. The context is gone even if the call fails. NULL is accepted.
  *

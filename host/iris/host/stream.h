@@ -13,6 +13,9 @@
 /* A cudaStream_t or hipStream_t of the context's GPU, or a stream from iris_stream_create(). */
 typedef void *iris_stream;
 
+/* On a GPU backend, the vendor's default stream, which a call then only enqueues into. */
+#define IRIS_DEFAULT_STREAM ((iris_stream)1)
+
 typedef struct iris_event iris_event;
 typedef struct iris_graph iris_graph;
 
@@ -40,7 +43,8 @@ IRIS_API iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, ir
 
 /* Between these two calls, the stream's work goes into a graph and does not run. The stream
  * cannot be waited for or record events meanwhile. On a GPU, the vendor's own capture works just
- * as well. HIP needs ROCm 6 or later for either.
+ * as well. HIP needs ROCm 6 or later for either. A graph belongs to the context that captured it,
+ * and iris_graph_launch() orders only that context's collectives.
  *
  * Calls that complete all of a rank's work, such as iris_barrier(), wait for another thread's
  * capture on that GPU to end if Iris began it. One that the vendor's own call began is broken by

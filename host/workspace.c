@@ -1,0 +1,69 @@
+#include "host/workspace.h"
+
+#include "host/collective/kernels/hierarchical.h"
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define MOST_FOR_MAILBOXES (MIB * 11 / 8)
+
+static uint64_t shrunk(uint64_t full, int degree, uint64_t least)
+{
+    const uint64_t size = degree > 0 ? full >> degree : full;
+    return size > least ? size : least;
+}
+
+static uint64_t take(iris_workspace *plan, uint64_t bytes)
+{
+    const uint64_t at = plan->end;
+    plan->end = iris_round_up(at + bytes, IRIS_PIECE_ALIGNMENT);
+    return at;
+}
+
+/* Beyond the mailbox's size, copying twice costs more than a second round of flags. */
+static void plan_for_one_domain(iris_workspace *plan, uint64_t ranks, bool on_cpu, int degree)
+{
+    const uint64_t payload =
+        on_cpu ? shrunk(2 * KIB, degree - 4, 128) : shrunk(32 * KIB, degree - 3, 128);
+    plan->mailbox_bytes =
+        iris_min(IRIS_WORDS_OFFSET + payload, MOST_FOR_MAILBOXES / (2 * ranks) / 128 * 128);
+    plan->mailboxes = take(plan, 2 * ranks * plan->mailbox_bytes);
+    const uint64_t least =
+        (IRIS_FIRST_REGIONS + IRIS_SECOND_REGIONS) * ranks *
+        (plan->most_blocks * (uint64_t)IRIS_PIECE_ALIGNMENT + (on_cpu ? 0 : payload / 2));
+    plan->staging_bytes = shrunk(on_cpu ? 2 * MIB : 16 * MIB, degree, least);
+}
+
+static void plan_for_several(iris_workspace *plan, const iris_layout *layout, bool on_cpu,
+                             int degree)
+{
+    const uint64_t ranks = (uint64_t)layout->ranks, domains = (uint64_t)layout->domains;
+    plan->tables = take(plan, sizeof(int32_t) * (ranks + domains + 1));
+    plan->hierarchical_state = take(plan, sizeof(iris_hierarchical_state));
+    plan->domain_flags = take(plan, sizeof(iris_domain_flags) * domains);
+    plan->small_region = shrunk(64 * KIB, degree - 2, IRIS_PIECE_ALIGNMENT);
+    /* An all-to-all has the most shares in a region. */
+    plan->staging_bytes =
+        shrunk(on_cpu ? 4 * MIB : 32 * MIB, degree,
+               IRIS_REGIONS * IRIS_UNIT_ALIGNMENT * (uint64_t)layout->largest * ranks);
+}
+
+iris_workspace iris_plan_workspace(const iris_layout *layout, bool on_cpu, uint32_t blocks,
+                                   int degree)
+{
+    const uint64_t most = layout->domains > 1 ? IRIS_HIERARCHICAL_MAX_BLOCKS
+                          : on_cpu            ? IRIS_COLLECTIVE_MAX_BLOCKS
+                                              : IRIS_COLLECTIVE_GPU_BLOCKS;
+    iris_workspace plan = {.most_blocks = (uint32_t)shrunk(iris_min(blocks, most), degree - 4, 1)};
+    take(&plan, sizeof(iris_control_));
+    plan.state = take(&plan, sizeof(iris_collective_state));
+    plan.flags = take(&plan, sizeof(iris_flag_) * plan.most_blocks *
+                                 iris_min((uint64_t)layout->ranks, IRIS_MAX_MAPPED));
+    if (layout->domains > 1)
+        plan_for_several(&plan, layout, on_cpu, degree);
+    else
+        plan_for_one_domain(&plan, (uint64_t)layout->ranks, on_cpu, degree);
+    plan.buffers = plan.end;
+    plan.small_staging = take(&plan, IRIS_REGIONS * plan.small_region);
+    plan.staging = take(&plan, plan.staging_bytes);
+    return plan;
+}
