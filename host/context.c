@@ -39,7 +39,9 @@ iris_status iris_open_comm(iris_context *ctx, size_t at, size_t room)
 iris_status iris_prepare_kernels(iris_context *ctx, int number)
 {
     const iris_resources *shared = ctx->shared;
+    static atomic_uint_fast64_t contexts;
     iris_device *device = &ctx->device;
+    ctx->serial = atomic_fetch_add(&contexts, 1) + 1;
     ctx->status_page = &shared->pages[number].page;
     *ctx->status_page = (iris_status_page_){.refused_peer = ctx->rank};
     *device = shared->root->device; /* for the FIFO */
@@ -54,12 +56,15 @@ iris_status iris_prepare_kernels(iris_context *ctx, int number)
         device->timeout_ = (uint64_t)(ctx->settings.timeout * 1e3) + IRIS_TICK_MILLISECONDS + 1;
     device->spins_ = ctx->driver->wait_policy.crowded ? 0 : KERNEL_SPINS;
     device->idle_ = iris_idle;
+    iris_plan_messages(ctx);
     return iris_plan_collectives(ctx);
 }
 
 void iris_context_free(iris_context *ctx)
 {
     iris_layout_destroy(&ctx->layout);
+    pthread_mutex_destroy(&ctx->messages.lock);
+    free(ctx->messages.started);
     free(ctx->comm.records);
     free(ctx->comm.slots);
     free(ctx->team.root_ranks);

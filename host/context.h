@@ -7,6 +7,7 @@
 #include "heap/proxy/proxy.h"
 #include "heap/watchdog.h"
 #include "host/collective/kernels/hierarchical.h"
+#include "host/message/message.h"
 #include "host/registry.h"
 #include "host/team.h"
 #include "host/workspace.h"
@@ -34,7 +35,6 @@ typedef struct iris_collectives {
     _Atomic(void *) counted_stream;
     uint64_t captured;
     uint64_t refusals_owed;
-    int element_code; /* from iris_set_element_type() */
 } iris_collectives;
 
 typedef struct iris_padded_page {
@@ -51,6 +51,7 @@ typedef struct iris_resources {
     iris_padded_page *pages, *pages_for_kernels; /* the root's, and then one for each team */
     iris_registry streams, events;               /* of all of them */
     iris_teams teams;
+    iris_message_progress message_progress;
     bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
 } iris_resources;
 
@@ -69,6 +70,8 @@ struct iris_context {
     iris_collectives collectives;
     iris_registry graphs;
     iris_team team; /* zero in the root */
+    iris_messages messages;
+    uint64_t serial; /* no other context of the process has had it */
     bool owned_by_launcher;
     unsigned forks; /* iris_forks, at the start */
 };

@@ -54,6 +54,60 @@ static void name_gone_ranks(const iris_context *ctx)
     }
 }
 
+static bool is_about_messages(const iris_context *ctx, const iris_fault_ *fault)
+{
+    return fault->offset == iris_offset_of(ctx, ctx->messages.plan.state);
+}
+
+static void describe_side(uint64_t side)
+{
+    iris_error_append("%s %s", side & 1 ? "send" : "receive", IRIS_SIZE(side >> 8));
+    iris_describe_element((int)(side >> 1) % IRIS_ELEMENT_CODES);
+}
+
+static void describe_message(const iris_context *ctx, const iris_fault_ *fault, const char *verb)
+{
+    const int tag = (int)fault->detail;
+    iris_error_set("rank %d %s to ", ctx->rank, verb);
+    describe_side(fault->wanted);
+    iris_error_append(" %s ", fault->wanted & 1 ? "to" : "from");
+    if (fault->peer < 0)
+        iris_error_append("any rank");
+    else
+        iris_error_append("rank %d", fault->peer);
+    if (tag >= 0)
+        iris_error_append(" with tag %d", tag);
+    else
+        iris_error_append(tag == IRIS_ANY_TAG ? " with any tag" : " in an uneven collective");
+}
+
+static iris_status explain_message(const iris_context *ctx, const iris_fault_ *fault)
+{
+    describe_message(ctx, fault, fault->kind == IRIS_FAULT_MESSAGE_ ? "meant" : "gave up waiting");
+    if (fault->kind == IRIS_FAULT_MESSAGE_) {
+        iris_error_append(", but that rank meant to ");
+        describe_side(fault->seen);
+        return IRIS_ERR_MISMATCH;
+    }
+    if (fault->kind == IRIS_FAULT_ABANDONED_) {
+        name_gone_ranks(ctx);
+        return IRIS_ERR_PEER;
+    }
+    iris_error_append("; check that the matching call is made, or raise IRIS_TIMEOUT from %g s",
+                      ctx->settings.timeout);
+    return IRIS_ERR_TIMEOUT;
+}
+
+static iris_status explain_counts(const iris_context *ctx, const iris_fault_ *fault)
+{
+    iris_error_set("the ranks' counts for %s do not fit each other",
+                   iris_call_name(IRIS_OPCODE_STREAM + fault->detail));
+    if (fault->peer >= 0)
+        iris_error_append(": rank %d expects %s from rank %d, which sends it %s", ctx->rank,
+                          IRIS_SIZE(fault->wanted), fault->peer, IRIS_SIZE(fault->seen));
+    return IRIS_ERR_MISMATCH;
+}
+
 static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *fault)
 {
     static const char *const comparisons[] = {"==", "!=", ">", ">=", "<", "<="};
@@ -101,12 +155,17 @@ static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
     switch (fault->kind) {
     case IRIS_FAULT_TIMEOUT_:
     case IRIS_FAULT_ABANDONED_:
-        return explain_wait(ctx, fault);
+        return is_about_messages(ctx, fault) ? explain_message(ctx, fault)
+                                             : explain_wait(ctx, fault);
+    case IRIS_FAULT_MESSAGE_:
+        return explain_message(ctx, fault);
+    case IRIS_FAULT_COUNTS_:
+        return explain_counts(ctx, fault);
     case IRIS_FAULT_MISMATCH_:
         return explain_mismatch(ctx, fault);
     case IRIS_FAULT_BROKEN_:
-        iris_error_set("an earlier barrier or collective gave up waiting, which leaves the ranks "
-                       "out of step for good");
+        iris_error_set("an earlier %s gave up waiting, which leaves the ranks out of step for good",
+                       is_about_messages(ctx, fault) ? "send or receive" : "barrier or collective");
         name_gone_ranks(ctx);
         return fault->detail == IRIS_ERR_PEER ? IRIS_ERR_PEER : IRIS_ERR_TIMEOUT;
     default:
@@ -123,9 +182,13 @@ static bool has_fault(const iris_status_page_ *status_page, uint32_t *read)
 bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
 {
     uint32_t read;
-    return iris_transfer_has_failed(ctx) || iris_has_refusal(ctx) ||
-           (has_fault(ctx->status_page, &read) &&
-            ctx->status_page->fault.kind != IRIS_FAULT_MISMATCH_);
+    if (iris_transfer_has_failed(ctx) || iris_has_refusal(ctx))
+        return true;
+    if (!has_fault(ctx->status_page, &read))
+        return false;
+    const uint32_t kind = ctx->status_page->fault.kind;
+    return kind != IRIS_FAULT_MISMATCH_ && kind != IRIS_FAULT_COUNTS_ &&
+           kind != IRIS_FAULT_MESSAGE_;
 }
 
 static iris_status read_kernel_fault(iris_context *ctx)

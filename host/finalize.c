@@ -37,6 +37,7 @@ static void release(iris_context *ctx, bool peers_let_go, bool together)
     iris_window_destroy(&ctx->shared->slots, true);
     iris_registry_destroy(&ctx->shared->streams);
     iris_registry_destroy(&ctx->shared->events);
+    pthread_mutex_destroy(&ctx->shared->message_progress.lock);
     pthread_mutex_destroy(&ctx->shared->teams.creating);
     pthread_mutex_destroy(&ctx->shared->teams.lock);
     free(ctx->shared->members);

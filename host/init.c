@@ -324,6 +324,8 @@ static iris_status start_context(start_up *start, const iris_options *options, i
         return unwind(start, iris_bootstrap_agree(&start->bootstrap, iris_fail_no_memory()));
     iris_context *ctx = start->ctx = both->shared.root = &both->ctx;
     ctx->shared = &both->shared;
+    pthread_mutex_init(&ctx->messages.lock, NULL);
+    pthread_mutex_init(&ctx->shared->message_progress.lock, NULL);
     pthread_mutex_init(&ctx->shared->teams.lock, NULL);
     pthread_mutex_init(&ctx->shared->teams.creating, NULL);
     ctx->rank = start->bootstrap.rank;

@@ -1,11 +1,12 @@
 library_sources += files(
   'context.c', 'fault.c', 'finalize.c', 'graph.c', 'init.c', 'launch.c', 'memory.c', 'placement.c', 'query.c',
   'registry.c', 'remote.c', 'run.c', 'signal.c', 'status.c', 'stream.c', 'team.c', 'workspace.c',
-  'collective/enqueue.c', 'collective/hierarchical_plan.c', 'collective/host.c', 'collective/plan.c',
-  'collective/signature.c',
+  'collective/calls.c', 'collective/enqueue.c', 'collective/hierarchical_plan.c', 'collective/host.c',
+  'collective/operands.c', 'collective/plan.c', 'collective/reduce_alone.c', 'collective/types.c',
+  'collective/uneven.c', 'message/calls.c', 'message/progress.c',
 )
-foreach name : ['hierarchical', 'kernels']
-  library_sources += custom_target(input: 'collective/kernels' / name + '.c', kwargs: embed_kernels)
+foreach name : ['collective/kernels/hierarchical', 'collective/kernels/kernels', 'message/kernel']
+  library_sources += custom_target(input: name + '.c', kwargs: embed_kernels)
 endforeach
 library_dependencies = [threads, dl, ucx_headers, sodium_headers, hwloc]
 

@@ -19,7 +19,7 @@ iris_status iris_start_proxy(iris_context *ctx, iris_bootstrap *bootstrap, iris_
         ctx->driver,  &ctx->shared->heap, &ctx->comm, ctx->status_page,
         &ctx->logger, add_on_gpu,         ctx,        &ctx->shared->teams.rendezvous};
     IRIS_TRY(iris_proxy_start(&parts, bootstrap, status, &ctx->device, &ctx->proxy));
-    ctx->collectives.hierarchical.call.dev = ctx->device;
+    ctx->collectives.hierarchical.call.dev = ctx->messages.plan.dev = ctx->device;
     return IRIS_OK;
 }
 

@@ -89,8 +89,16 @@ static void set_state(iris_context *team, enum iris_number_state state)
     iris_teams *teams = &team->shared->teams;
     pthread_mutex_lock(&teams->lock);
     teams->states[team->team.number - 1] = (unsigned char)state;
-    teams->live[team->team.number - 1] = state == IRIS_NUMBER_TAKEN ? team : NULL;
     pthread_mutex_unlock(&teams->lock);
+}
+
+/* The thread for messages is done with a team once this has taken it off the list. */
+static void set_live(iris_context *team, bool is_live)
+{
+    iris_resources *shared = team->shared;
+    pthread_mutex_lock(&shared->message_progress.lock);
+    shared->teams.live[team->team.number - 1] = is_live ? team : NULL;
+    pthread_mutex_unlock(&shared->message_progress.lock);
 }
 
 /* All members come to the same number and workspace. */
@@ -146,12 +154,14 @@ static iris_status move_in(iris_context *team)
         iris_open_comm(team, slot_at(&shared->teams, number), iris_bulk_room(team->size, true)));
     IRIS_TRY(iris_prepare_kernels(team, number));
     team->team.watched = (iris_watched){&team->comm, team->status_page};
+    set_live(team, true);
     iris_watchdog_add(&shared->watchdog, &team->team.watched);
     return team->proxy ? iris_proxy_add_team(team->proxy, &team->comm, team->team.id) : IRIS_OK;
 }
 
 static void move_out(iris_context *team, bool kernels_have_ended)
 {
+    set_live(team, false);
     if (team->comm.slots && team->comm.slots[team->rank])
         iris_comm_slot_mark(team->comm.slots[team->rank], IRIS_LEFT);
     if (team->proxy)
@@ -188,6 +198,7 @@ void iris_team_abandon(iris_context *team)
 void iris_orphan_teams(iris_context *root, bool kernels_have_ended)
 {
     iris_teams *teams = &root->shared->teams;
+    iris_stop_message_progress(root);
     for (int i = 0; i < IRIS_MAX_TEAMS; i++) {
         iris_context *team = teams->live[i];
         if (!team)
@@ -291,6 +302,7 @@ static iris_status create(iris_context *ctx, const int *ranks, int count, iris_c
                            .comm = {.root = &shared->root->comm, .root_ranks = root_ranks},
                            .team.root_ranks = root_ranks,
                            .forks = ctx->forks};
+    pthread_mutex_init(&team->messages.lock, NULL);
     pthread_mutex_lock(&shared->teams.creating);
     status = form(team, out ? IRIS_OK : iris_fail(IRIS_ERR_ARGUMENT, "out is NULL"));
     pthread_mutex_unlock(&shared->teams.creating);

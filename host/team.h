@@ -33,8 +33,9 @@ typedef struct iris_teams {
     uint64_t created;
     bool has_warned;
 
-    pthread_mutex_t lock; /* guards these, by the number less one */
+    /* By the number less one. The lock of the thread for messages guards the first. */
     iris_context *live[IRIS_MAX_TEAMS];
+    pthread_mutex_t lock;
     unsigned char states[IRIS_MAX_TEAMS];
 } iris_teams;
 

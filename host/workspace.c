@@ -1,6 +1,7 @@
 #include "host/workspace.h"
 
 #include "host/collective/kernels/hierarchical.h"
+#include "host/message/protocol.h"
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -47,6 +48,28 @@ static void plan_for_several(iris_workspace *plan, const iris_layout *layout, bo
                IRIS_REGIONS * IRIS_UNIT_ALIGNMENT * (uint64_t)layout->largest * ranks);
 }
 
+/* The rings are the last of what has to begin as zeros. */
+static void plan_messages(iris_workspace *plan, uint64_t ranks, bool on_cpu, int degree)
+{
+    plan->message_capacity = (uint32_t)shrunk(1024, degree - 1, 2 * IRIS_BATCH_POSTS);
+    plan->cells = (uint32_t)shrunk(64, degree - 1, 2);
+    while (plan->cells > 2 && ranks * plan->cells > 8192)
+        plan->cells /= 2;
+    plan->eager_bytes = (uint32_t)shrunk(on_cpu ? 8 * KIB : 16 * KIB, degree - 1, 256);
+    plan->chunk_bytes = (uint32_t)shrunk(on_cpu ? 32 * KIB : 256 * KIB, degree, 1024);
+    plan->chunks = on_cpu ? 8 : IRIS_MOST_CHUNKS;
+    plan->message_state = take(plan, sizeof(iris_message_state));
+    plan->peer_counts = take(plan, ranks * sizeof(iris_peer_counts));
+    plan->rings = take(plan, ranks * plan->cells * sizeof(iris_cell));
+    plan->buffers = plan->end;
+    const uint64_t entries = plan->message_capacity + 1;
+    plan->open_messages = take(plan, entries * sizeof(iris_open_message));
+    plan->unclaimed = take(plan, entries * sizeof(iris_unclaimed));
+    plan->replies = take(plan, entries * sizeof(uint64_t));
+    plan->message_buffers = take(plan, (uint64_t)IRIS_EAGER_BUFFERS * plan->eager_bytes +
+                                           (uint64_t)plan->chunks * plan->chunk_bytes);
+}
+
 iris_workspace iris_plan_workspace(const iris_layout *layout, bool on_cpu, uint32_t blocks,
                                    int degree)
 {
@@ -62,7 +85,7 @@ iris_workspace iris_plan_workspace(const iris_layout *layout, bool on_cpu, uint3
         plan_for_several(&plan, layout, on_cpu, degree);
     else
         plan_for_one_domain(&plan, (uint64_t)layout->ranks, on_cpu, degree);
-    plan.buffers = plan.end;
+    plan_messages(&plan, (uint64_t)layout->ranks, on_cpu, degree);
     plan.small_staging = take(&plan, IRIS_REGIONS * plan.small_region);
     plan.staging = take(&plan, plan.staging_bytes);
     return plan;

@@ -10,9 +10,12 @@ typedef struct iris_workspace {
     char *start;
     uint64_t state, flags, mailboxes;
     uint64_t tables, hierarchical_state, domain_flags; /* with several domains */
-    uint64_t buffers, small_staging, staging, end;
+    uint64_t message_state, peer_counts, rings;
+    uint64_t buffers, open_messages, unclaimed, replies, message_buffers;
+    uint64_t small_staging, staging, end;
     uint64_t mailbox_bytes, small_region, staging_bytes;
     uint32_t most_blocks;
+    uint32_t message_capacity, cells, eager_bytes, chunk_bytes, chunks;
 } iris_workspace;
 
 /* Each degree halves the buffers, down to what the ranks need at least. */

@@ -17,8 +17,9 @@ programs += executable('counted-collective', 'emulator/checks/collective.c', lin
                        include_directories: private_includes, dependencies: iris_dep)
 
 scenario_sources = []
-foreach name : ['collective_errors', 'collectives', 'failure', 'heap', 'interrupt', 'lifecycle',
-                'order', 'outage', 'process', 'standin', 'support', 'transfer']
+foreach name : ['buffers', 'collective_errors', 'collectives', 'failure', 'heap', 'interrupt',
+                'lifecycle', 'messages', 'order', 'outage', 'process', 'reductions', 'standin',
+                'support', 'transfer']
   scenario_sources += files('scenarios' / name + '.c')
 endforeach
 foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'refusals', 'remote', 'signals',

@@ -18,8 +18,15 @@ static const char *const calls[IRIS_OPCODES] = {
     "iris_broadcast",
     "iris_all_gather",
     "iris_all_to_all",
+    "iris_gather",
+    "iris_scatter",
+    "iris_all_gather_uneven",
+    "iris_all_to_all_uneven",
+    "iris_reduce_scatter_uneven",
     "iris_reduce_scatter",
     "iris_all_reduce",
+    "iris_reduce",
+    "iris_scan",
 };
 
 static uint64_t caller_of(uint64_t position)

@@ -13,7 +13,57 @@ static inline bool iris_spans_domains(const iris_context *ctx)
 iris_status iris_follow_last_collective(iris_context *ctx, iris_stream stream);
 iris_status iris_mark_last_collective(iris_context *ctx, iris_stream stream);
 
-/* Appends a rank's collective to the thread's error text. */
+/* A call, as the program made it. */
+typedef struct iris_collective {
+    enum iris_collective_kind kind;
+    char *dst;
+    const char *src;
+    size_t count; /* elements in a piece; bytes unless it is a reduction */
+    iris_dtype dtype;
+    iris_op op;
+    int root;
+    const size_t *dst_counts, *src_counts; /* of an uneven call; NULL where all pieces are one */
+} iris_collective;
+
+/* What checking a call has worked out. */
+typedef struct iris_extents {
+    uint64_t piece; /* of an uneven call, the largest */
+    uint64_t src_bytes, dst_bytes, element;
+    uint64_t own_at; /* where this rank's piece is in the longer buffer */
+} iris_extents;
+
+iris_status iris_enqueue_collective(iris_context *ctx, const iris_collective *call,
+                                    iris_stream stream);
+
+/* operands.c: checks a call, and fills in the arguments that do not depend on its path. */
+iris_status iris_take_operands(iris_context *ctx, const iris_collective *call, iris_extents *out);
+
+/* Gives a buffer's offset in the heap, or IRIS_NOT_DIRECT. */
+iris_status iris_examine_buffer(iris_context *ctx, const char *what, const char *buffer,
+                                uint64_t bytes, uint64_t element, uint64_t *offset);
+
+/* uneven.c */
+iris_status iris_measure_uneven(iris_context *ctx, const iris_collective *call, iris_extents *out);
+uint64_t iris_hash_counts(const size_t *counts, int ranks);
+
+/* Across domains: moves the pieces, if the collective just enqueued finds that the counts fit. */
+iris_status iris_exchange_pieces(iris_context *ctx, const iris_collective *call,
+                                 iris_stream stream);
+
+/* types.c */
+iris_status iris_choose_reducer(iris_dtype dtype, iris_op op, int ranks, iris_reducer *out);
+iris_reducer iris_without_division(iris_reducer reducer);
+
+/* What the calling thread has named with iris_set_element_type(), and a reduction's counterpart. */
+int iris_element_code(const iris_context *ctx);
+
+static inline int iris_reduction_code(iris_dtype dtype, iris_op op)
+{
+    return (int)(op - IRIS_SUM) * 16 + (int)(dtype - IRIS_INT32);
+}
+
+/* These append to the thread's error text. */
+void iris_describe_element(int code);
 void iris_describe_collective(int rank, uint64_t signature);
 
 iris_status iris_send_refusals(iris_context *ctx, iris_stream stream);
@@ -32,5 +82,6 @@ static inline iris_launch_shape iris_collective_shape(const iris_context *ctx, u
 iris_status iris_prepare_hierarchical(iris_context *ctx);
 
 /* Plans the call whose signature is set, and returns its blocks. */
-uint32_t iris_plan_hierarchical(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece);
+uint32_t iris_plan_hierarchical(iris_context *ctx, uint64_t piece, uint64_t keep_begin,
+                                uint64_t keep_end);
 iris_launch_shape iris_hierarchical_shape(const iris_context *ctx, uint32_t blocks);

@@ -1,4 +1,4 @@
-/* Collectives on streams: checking a call and launching the library's kernel for it. */
+/* Collectives on streams: planning a call and launching the library's kernel for it. */
 #include "host/collective/collective.h"
 
 #define BYTES_PER_BLOCK_ON_CPU ((uint64_t)256 << 10)
@@ -8,132 +8,25 @@
 #define CPU_LINE_BYTES 64
 #define LARGEST_CPU_SLOT ((uint64_t)128 << 10)
 
-typedef struct request {
-    enum iris_collective_kind kind;
-    char *dst;
-    const char *src;
-    size_t count; /* elements in a piece; bytes unless it is a reduction */
-    iris_dtype dtype;
-    iris_op op;
-    int root;
-} request;
-
-/* What checking a request has worked out. */
-typedef struct extents {
-    uint64_t piece, src_bytes, dst_bytes, element;
-} extents;
-
-static iris_status measure(const iris_context *ctx, const request *call, extents *out)
+/* Ranks that agree get the same plan. An uneven all-to-all learns its largest piece only from the
+ * envelopes, so it always has the whole grid. */
+static uint32_t plan_in_domain(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece)
 {
-    static const unsigned char sizes[] = {4, 8, 2, 2, 4, 8};
-    const enum iris_collective_kind kind = call->kind;
-    out->element = 1;
-    if (kind >= IRIS_KIND_REDUCE_SCATTER) {
-        if (call->dtype < IRIS_INT32 || call->dtype > IRIS_FLOAT64)
-            return iris_fail(IRIS_ERR_ARGUMENT, "dtype is %#x, which is not an iris_dtype",
-                             call->dtype);
-        if (call->op < IRIS_SUM || call->op > IRIS_MAX)
-            return iris_fail(IRIS_ERR_ARGUMENT,
-                             "op is %#x; expected IRIS_SUM, IRIS_MIN or IRIS_MAX", call->op);
-        out->element = sizes[call->dtype - IRIS_INT32];
-    }
-    if (kind == IRIS_KIND_BROADCAST)
-        IRIS_TRY(iris_check_rank(ctx, "root", call->root));
-    out->piece = call->count * out->element;
-    if (call->count > IRIS_LARGEST_PIECE || out->piece > IRIS_LARGEST_PIECE)
-        return iris_fail(IRIS_ERR_ARGUMENT, "the size is %zu, and a piece holds less than 8 TiB",
-                         call->count);
-
-    const uint64_t all = out->piece * (uint64_t)ctx->size;
-    out->src_bytes =
-        kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER ? all : out->piece;
-    out->dst_bytes =
-        kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_ALL_GATHER ? all : out->piece;
-    if (kind == IRIS_KIND_BROADCAST && ctx->rank != call->root)
-        out->src_bytes = 0;
-    return IRIS_OK;
-}
-
-/* Gives the buffer's offset in the heap, or IRIS_NOT_DIRECT. */
-static iris_status examine_buffer(iris_context *ctx, const char *what, const char *buffer,
-                                  uint64_t bytes, uint64_t element, uint64_t *offset)
-{
-    *offset = 0;
-    if (bytes == 0)
-        return IRIS_OK;
-    if (!buffer)
-        return iris_fail(IRIS_ERR_ARGUMENT, "%s is NULL", what);
-    if ((uintptr_t)buffer & (element - 1))
-        return iris_fail(IRIS_ERR_ARGUMENT, "%s (%p) is not aligned to its elements of %s", what,
-                         (const void *)buffer, IRIS_SIZE(element));
-    *offset = (uintptr_t)buffer - (uintptr_t)ctx->shared->heap.base;
-    if (*offset < ctx->shared->heap.size)
-        return iris_check_symmetric(ctx, what, buffer, bytes);
-    *offset = IRIS_NOT_DIRECT;
-    const iris_status status = ctx->driver->backend->check_reachable
-                                   ? ctx->driver->backend->check_reachable(ctx->driver, buffer)
-                                   : IRIS_OK;
-    if (status != IRIS_OK)
-        iris_error_prefix("%s: ", what);
-    return status;
-}
-
-/* The same, with the usual case inline: a small call takes about a hundred nanoseconds in all. */
-static inline iris_status check_buffer(iris_context *ctx, const char *what, const char *buffer,
-                                       uint64_t bytes, uint64_t element, uint64_t *offset)
-{
-    *offset = (uintptr_t)buffer - (uintptr_t)ctx->shared->heap.base;
-    if (*offset < ctx->shared->heap.size && bytes <= ctx->shared->heap.size - *offset &&
-        !(*offset & (element - 1)))
-        return IRIS_OK;
-    return examine_buffer(ctx, what, buffer, bytes, element, offset);
-}
-
-static bool buffers_overlap(const request *call, const extents *sizes)
-{
-    const uintptr_t src = (uintptr_t)call->src, dst = (uintptr_t)call->dst;
-    return sizes->src_bytes && (src - dst < sizes->dst_bytes || dst - src < sizes->src_bytes);
-}
-
-static uint64_t bytes_touched(const request *call, const extents *sizes)
-{
-    if (!buffers_overlap(call, sizes))
-        return sizes->src_bytes + sizes->dst_bytes;
-    return sizes->src_bytes > sizes->dst_bytes ? sizes->src_bytes : sizes->dst_bytes;
-}
-
-static iris_status check_overlap(const iris_context *ctx, const request *call, const extents *sizes)
-{
-    const uintptr_t src = (uintptr_t)call->src, dst = (uintptr_t)call->dst;
-    const uint64_t own_piece = sizes->piece * (uint64_t)ctx->rank;
-    if (!buffers_overlap(call, sizes))
-        return IRIS_OK;
-    if (src + (call->kind == IRIS_KIND_REDUCE_SCATTER ? own_piece : 0) ==
-        dst + (call->kind == IRIS_KIND_ALL_GATHER ? own_piece : 0))
-        return IRIS_OK;
-    return iris_fail(IRIS_ERR_ARGUMENT,
-                     "src (%p) and dst (%p) overlap, but not as this call works in place",
-                     (const void *)call->src, (void *)call->dst);
-}
-
-/* This depends only on what the signature holds, so ranks that agree get the same plan. */
-static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece)
-{
-    if (iris_spans_domains(ctx))
-        return iris_plan_hierarchical(ctx, kind, piece);
-    iris_collectives *plan = &ctx->collectives;
-    iris_collective_args *args = &plan->hierarchical.call;
+    iris_collective_args *args = &ctx->collectives.hierarchical.call;
+    const iris_workspace *space = &ctx->workspace;
     const uint64_t ranks = (uint64_t)ctx->size;
-    const bool on_cpu = iris_is_cpu(ctx->driver);
+    const bool on_cpu = iris_is_cpu(ctx->driver), has_grid = kind == IRIS_KIND_ALL_TO_ALL_UNEVEN;
     /* A payload that does not fit into the envelope's line starts at the next. */
+    const uint32_t envelope = IRIS_KIND_IS_UNEVEN(kind) ? 8 * IRIS_ENVELOPE_WORDS : 16;
     args->payload_offset =
-        sizeof(iris_envelope) + piece > CPU_LINE_BYTES ? CPU_LINE_BYTES : sizeof(iris_envelope);
-    args->small = on_cpu ? piece <= args->mailbox_bytes - args->payload_offset
-                         : 2 * piece <= args->mailbox_bytes - IRIS_WORDS_OFFSET;
-    args->two_shots = !args->small && (kind == IRIS_KIND_ALL_REDUCE ||
-                                       (kind == IRIS_KIND_BROADCAST && !on_cpu && ranks > 2));
+        envelope + piece <= CPU_LINE_BYTES || has_grid ? envelope : CPU_LINE_BYTES;
+    args->small = piece <= args->most_in_mailbox;
+    args->two_shots =
+        !args->small &&
+        (kind == IRIS_KIND_ALL_REDUCE ||
+         (ranks > 2 && (kind == IRIS_KIND_REDUCE || (kind == IRIS_KIND_BROADCAST && !on_cpu))));
     args->piece_bytes = args->span_bytes = piece;
-    if (args->small && on_cpu)
+    if (args->small && on_cpu && !has_grid)
         return 1;
 
     if (args->two_shots)
@@ -141,56 +34,61 @@ static uint32_t divide_work(iris_context *ctx, enum iris_collective_kind kind, u
     const uint64_t wanted = args->piece_bytes / (on_cpu        ? BYTES_PER_BLOCK_ON_CPU
                                                  : args->small ? SMALL_BYTES_PER_BLOCK
                                                                : BYTES_PER_BLOCK_ON_GPU);
-    const uint64_t blocks = wanted < 1 ? 1 : iris_min(wanted, ctx->workspace.most_blocks);
+    const uint64_t blocks =
+        has_grid ? space->most_blocks : iris_min(wanted + !wanted, space->most_blocks);
     const uint64_t regions = IRIS_FIRST_REGIONS + (args->two_shots ? IRIS_SECOND_REGIONS : 0);
     args->span_bytes =
         iris_round_up((args->piece_bytes + blocks - 1) / blocks, IRIS_PIECE_ALIGNMENT);
-    args->slot_bytes = ctx->workspace.staging_bytes / (regions * blocks * ranks) /
-                       IRIS_PIECE_ALIGNMENT * IRIS_PIECE_ALIGNMENT;
+    args->slot_bytes = space->staging_bytes / (regions * blocks * ranks) / IRIS_PIECE_ALIGNMENT *
+                       IRIS_PIECE_ALIGNMENT;
     if (on_cpu && args->slot_bytes > LARGEST_CPU_SLOT)
         args->slot_bytes = LARGEST_CPU_SLOT;
+    /* The second shot reads the peers' dst too, unless only one of them has any. */
+    if (args->two_shots && args->offsets.dst == IRIS_NOT_DIRECT && args->receiver < 0)
+        args->offsets.src = IRIS_NOT_DIRECT;
     return (uint32_t)blocks;
 }
 
-static iris_status prepare(iris_context *ctx, const request *call, iris_stream stream,
-                           uint32_t *blocks)
+static bool moves_as_messages(const iris_context *ctx, enum iris_collective_kind kind)
 {
-    iris_collective_args *args = &ctx->collectives.hierarchical.call;
-    extents sizes;
-    /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other
-     * ranks. */
-    if (!stream || iris_has_fault_other_than_mismatch(ctx))
-        IRIS_TRY(iris_take_fault(ctx));
-    IRIS_TRY(measure(ctx, call, &sizes));
-    IRIS_TRY(
-        check_buffer(ctx, "src", call->src, sizes.src_bytes, sizes.element, &args->offsets.src));
-    IRIS_TRY(
-        check_buffer(ctx, "dst", call->dst, sizes.dst_bytes, sizes.element, &args->offsets.dst));
-    IRIS_TRY(check_overlap(ctx, call, &sizes));
+    return iris_spans_domains(ctx) && IRIS_KIND_IS_UNEVEN(kind) && !IRIS_KIND_REDUCES(kind);
+}
 
-    args->dst = call->dst;
-    args->src = call->src;
-    const int code = call->kind == IRIS_KIND_BARRIER ? 0 : ctx->collectives.element_code;
-    args->signature = call->kind >= IRIS_KIND_REDUCE_SCATTER
-                          ? IRIS_SIGNATURE(call->kind, call->dtype, call->op, 0, sizes.piece)
-                          : IRIS_SIGNATURE(call->kind, code, code >> 3, call->root, sizes.piece);
-    args->streaming = bytes_touched(call, &sizes) >= ctx->collectives.streaming_from;
-    *blocks = divide_work(ctx, call->kind, sizes.piece);
-    /* A second shot reads peers' dst too. An all-to-all in place would overwrite what is read. */
-    if ((args->two_shots && args->offsets.dst == IRIS_NOT_DIRECT) ||
-        (call->kind == IRIS_KIND_ALL_TO_ALL && call->src == call->dst))
-        args->offsets.src = IRIS_NOT_DIRECT;
+static uint32_t plan_across_domains(iris_context *ctx, const iris_collective *call,
+                                    const iris_extents *sizes)
+{
+    iris_hierarchical_args *all = &ctx->collectives.hierarchical;
+    if (moves_as_messages(ctx, call->kind)) {
+        all->call.src = all->call.dst = (char *)&all->state->checksum;
+        all->call.reducer = (iris_reducer){iris_reducer_sum_64, sizeof(uint64_t)};
+        return iris_plan_hierarchical(ctx, sizeof(uint64_t), 0, sizeof(uint64_t));
+    }
+    if (call->kind != IRIS_KIND_REDUCE_SCATTER_UNEVEN)
+        return iris_plan_hierarchical(ctx, sizes->piece, 0, sizes->dst_bytes ? sizes->piece : 0);
+    /* An all-reduce, of which each rank keeps its part. */
+    all->call.signature |=
+        IRIS_SIGNATURE(0, 0, 0, iris_hash_counts(call->src_counts, ctx->size) & IRIS_LARGEST_PIECE);
+    return iris_plan_hierarchical(ctx, sizes->src_bytes, sizes->own_at,
+                                  sizes->own_at + sizes->dst_bytes);
+}
+
+static iris_status plan(iris_context *ctx, const iris_collective *call, uint32_t *blocks)
+{
+    iris_extents sizes;
+    IRIS_TRY(iris_take_operands(ctx, call, &sizes));
+    *blocks = iris_spans_domains(ctx) ? plan_across_domains(ctx, call, &sizes)
+                                      : plan_in_domain(ctx, call->kind, sizes.piece);
     return IRIS_OK;
 }
 
 iris_status iris_follow_last_collective(iris_context *ctx, iris_stream stream)
 {
-    iris_collectives *plan = &ctx->collectives;
-    if (!plan->last_stream || plan->last_stream == stream)
+    iris_collectives *all = &ctx->collectives;
+    if (!all->last_stream || all->last_stream == stream)
         return IRIS_OK;
-    IRIS_TRY(ctx->driver->backend->await_event(ctx->driver, plan->last_event, stream));
+    IRIS_TRY(ctx->driver->backend->await_event(ctx->driver, all->last_event, stream));
     if (!stream)
-        plan->last_stream = NULL;
+        all->last_stream = NULL;
     return IRIS_OK;
 }
 
@@ -205,30 +103,29 @@ iris_status iris_mark_last_collective(iris_context *ctx, iris_stream stream)
     return IRIS_OK;
 }
 
-static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream, bool capturing)
+static iris_status launch(iris_context *ctx, const iris_collective *call, uint32_t blocks,
+                          iris_stream stream, bool capturing)
 {
-    iris_collectives *plan = &ctx->collectives;
-    const unsigned opcode =
-        IRIS_OPCODE_STREAM + (unsigned)IRIS_SIGNATURE_KIND(plan->hierarchical.call.signature);
+    iris_collectives *all = &ctx->collectives;
+    const bool spans = iris_spans_domains(ctx);
     if (!capturing)
-        iris_count_enqueued(&ctx->comm, 1, opcode);
-    else if (stream == atomic_load(&plan->counted_stream))
-        plan->captured++;
+        iris_count_enqueued(&ctx->comm, 1, IRIS_OPCODE_STREAM + (unsigned)call->kind);
+    else if (stream == atomic_load(&all->counted_stream))
+        all->captured++;
     else
         ctx->comm.count_is_unsure = true;
-    if (!stream && plan->hierarchical.call.small && !iris_spans_domains(ctx) &&
-        iris_is_cpu(ctx->driver)) {
-        iris_run_small_collective(&plan->hierarchical.call);
+    if (!stream && all->hierarchical.call.small && !spans && iris_is_cpu(ctx->driver) &&
+        iris_run_small_collective(&all->hierarchical.call))
         return IRIS_OK;
-    }
     IRIS_TRY(ctx->driver->backend->launch(
-        ctx->driver, iris_spans_domains(ctx) ? &iris_hierarchical_kernel : &iris_collective_kernel,
-        iris_spans_domains(ctx) ? iris_hierarchical_shape(ctx, blocks)
-                                : iris_collective_shape(ctx, blocks),
-        &plan->hierarchical, stream));
+        ctx->driver, spans ? &iris_hierarchical_kernel : &iris_collective_kernel,
+        spans ? iris_hierarchical_shape(ctx, blocks) : iris_collective_shape(ctx, blocks),
+        &all->hierarchical, stream));
+    if (moves_as_messages(ctx, call->kind))
+        IRIS_TRY(iris_exchange_pieces(ctx, call, stream));
     if (!capturing)
         return iris_mark_last_collective(ctx, stream);
-    atomic_store_explicit(&plan->capturing_stream, stream, memory_order_relaxed);
+    atomic_store_explicit(&all->capturing_stream, stream, memory_order_relaxed);
     return IRIS_OK;
 }
 
@@ -236,10 +133,10 @@ static iris_status launch(iris_context *ctx, uint32_t blocks, iris_stream stream
  * not pair theirs with this rank's next. */
 iris_status iris_send_refusals(iris_context *ctx, iris_stream stream)
 {
-    for (; ctx->collectives.refusals_owed; ctx->collectives.refusals_owed--) {
-        ctx->collectives.hierarchical.call.signature =
-            IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0);
-        IRIS_TRY(launch(ctx, divide_work(ctx, IRIS_KIND_REFUSED, 0), stream, false));
+    static const iris_collective refusal = {IRIS_KIND_REFUSED};
+    for (uint32_t blocks; ctx->collectives.refusals_owed; ctx->collectives.refusals_owed--) {
+        IRIS_TRY(plan(ctx, &refusal, &blocks));
+        IRIS_TRY(launch(ctx, &refusal, blocks, stream, false));
     }
     return IRIS_OK;
 }
@@ -254,7 +151,8 @@ static iris_status refuse(iris_context *ctx, iris_status status, iris_stream str
     return iris_error_restore(&cause);
 }
 
-static iris_status run(iris_context *ctx, const request *call, iris_stream stream)
+iris_status iris_enqueue_collective(iris_context *ctx, const iris_collective *call,
+                                    iris_stream stream)
 {
     uint32_t blocks = 1;
     bool capturing = false;
@@ -271,52 +169,14 @@ static iris_status run(iris_context *ctx, const request *call, iris_stream strea
     }
     if (!capturing)
         IRIS_TRY(iris_send_refusals(ctx, stream));
-    status = prepare(ctx, call, stream, &blocks);
+    /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other ranks.
+     */
+    if (!stream || iris_has_fault_other_than_mismatch(ctx))
+        status = iris_take_fault(ctx);
+    if (status == IRIS_OK)
+        status = plan(ctx, call, &blocks);
     if (status != IRIS_OK)
         return capturing ? status : refuse(ctx, status, stream);
-    IRIS_TRY(launch(ctx, blocks, stream, capturing));
+    IRIS_TRY(launch(ctx, call, blocks, stream, capturing));
     return stream ? IRIS_OK : iris_take_fault(ctx);
-}
-
-iris_status iris_stream_barrier(iris_context *ctx, iris_stream stream)
-{
-    return iris_report(ctx, __func__, run(ctx, &(request){IRIS_KIND_BARRIER}, stream));
-}
-
-iris_status iris_broadcast(iris_context *ctx, void *dst, const void *src, size_t bytes, int root,
-                           iris_stream stream)
-{
-    return iris_report(
-        ctx, __func__,
-        run(ctx, &(request){IRIS_KIND_BROADCAST, dst, src, bytes, .root = root}, stream));
-}
-
-iris_status iris_all_gather(iris_context *ctx, void *dst, const void *src, size_t bytes,
-                            iris_stream stream)
-{
-    return iris_report(ctx, __func__,
-                       run(ctx, &(request){IRIS_KIND_ALL_GATHER, dst, src, bytes}, stream));
-}
-
-iris_status iris_all_to_all(iris_context *ctx, void *dst, const void *src, size_t bytes,
-                            iris_stream stream)
-{
-    return iris_report(ctx, __func__,
-                       run(ctx, &(request){IRIS_KIND_ALL_TO_ALL, dst, src, bytes}, stream));
-}
-
-iris_status iris_reduce_scatter(iris_context *ctx, void *dst, const void *src, size_t count,
-                                iris_dtype dtype, iris_op op, iris_stream stream)
-{
-    return iris_report(
-        ctx, __func__,
-        run(ctx, &(request){IRIS_KIND_REDUCE_SCATTER, dst, src, count, dtype, op}, stream));
-}
-
-iris_status iris_all_reduce(iris_context *ctx, void *dst, const void *src, size_t count,
-                            iris_dtype dtype, iris_op op, iris_stream stream)
-{
-    return iris_report(
-        ctx, __func__,
-        run(ctx, &(request){IRIS_KIND_ALL_REDUCE, dst, src, count, dtype, op}, stream));
 }

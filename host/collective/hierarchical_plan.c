@@ -17,7 +17,7 @@ static uint64_t shares_in_region(const iris_layout *layout, enum iris_collective
     const uint64_t members = (uint64_t)layout->largest, domains = (uint64_t)layout->domains;
     if (kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER)
         return members * (uint64_t)layout->ranks;
-    if (kind == IRIS_KIND_ALL_GATHER)
+    if (kind == IRIS_KIND_ALL_GATHER || kind == IRIS_KIND_SCATTER)
         return (uint64_t)layout->ranks;
     if (kind == IRIS_KIND_ALL_REDUCE)
         return two_shots || members > domains ? members : domains;
@@ -30,16 +30,17 @@ static uint64_t shares_in_message(const iris_layout *layout, enum iris_collectiv
     const uint64_t members = (uint64_t)layout->largest;
     if (kind == IRIS_KIND_ALL_TO_ALL)
         return members * members;
-    return kind == IRIS_KIND_ALL_GATHER || kind == IRIS_KIND_REDUCE_SCATTER ? members : 1;
+    return kind == IRIS_KIND_ALL_GATHER || kind == IRIS_KIND_REDUCE_SCATTER ||
+                   kind == IRIS_KIND_SCATTER
+               ? members
+               : 1;
 }
 
 iris_launch_shape iris_hierarchical_shape(const iris_context *ctx, uint32_t blocks)
 {
-    const iris_layout *layout = &ctx->layout;
-    const int inputs = layout->largest > layout->domains ? layout->largest : layout->domains;
     return (iris_launch_shape){
         blocks, ctx->driver->backend->default_threads,
-        (uint32_t)(sizeof(iris_hierarchical_shared) + (size_t)inputs * sizeof(char *))};
+        (uint32_t)(sizeof(iris_hierarchical_shared) + (size_t)ctx->size * sizeof(char *))};
 }
 
 /* The stream is the library's own, because the default one may be waiting for this very context. */
@@ -126,11 +127,30 @@ static uint32_t plan_large(iris_context *ctx, enum iris_collective_kind kind, ui
     return (uint32_t)blocks;
 }
 
-uint32_t iris_plan_hierarchical(iris_context *ctx, enum iris_collective_kind kind, uint64_t piece)
+static enum iris_collective_kind route_of(const iris_collective_args *call)
+{
+    const int kind = IRIS_SIGNATURE_KIND(call->signature);
+    if (!IRIS_KIND_REDUCES(kind))
+        return kind == IRIS_KIND_GATHER    ? IRIS_KIND_ALL_GATHER
+               : IRIS_KIND_IS_UNEVEN(kind) ? IRIS_KIND_ALL_REDUCE
+                                           : (enum iris_collective_kind)kind;
+    /* An integer average is exact only if nothing is rounded or wraps on the way. */
+    if (kind == IRIS_KIND_SCAN || call->reducer.code >= iris_reducer_average_signed)
+        return kind == IRIS_KIND_REDUCE_SCATTER ? IRIS_KIND_ALL_TO_ALL : IRIS_KIND_ALL_GATHER;
+    return kind == IRIS_KIND_REDUCE_SCATTER ? IRIS_KIND_REDUCE_SCATTER : IRIS_KIND_ALL_REDUCE;
+}
+
+uint32_t iris_plan_hierarchical(iris_context *ctx, uint64_t piece, uint64_t keep_begin,
+                                uint64_t keep_end)
 {
     const iris_layout *layout = &ctx->layout;
     iris_hierarchical_args *args = &ctx->collectives.hierarchical;
+    const enum iris_collective_kind kind = route_of(&args->call);
     const uint64_t unit = iris_round_up(piece, IRIS_UNIT_ALIGNMENT);
+    args->route = (int32_t)kind;
+    args->keep_begin = keep_begin;
+    args->keep_end = keep_end;
+    args->later_reducer = iris_without_division(args->call.reducer);
     args->root_domain = layout->domain_of[IRIS_SIGNATURE_ROOT(args->call.signature)];
     args->call.piece_bytes = piece;
     args->call.streaming = false;

@@ -10,6 +10,8 @@ iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_bl
                                      sizeof(iris_collective_shared)};
     uint32_t filling, resident;
     IRIS_TRY(driver->backend->occupancy(driver, &iris_signal_kernel, shape, &filling, &resident));
+    IRIS_TRY(driver->backend->occupancy(driver, &iris_message_kernel, iris_message_shape(ctx, 1),
+                                        &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_collective_kernel,
                                         iris_collective_shape(ctx, 1), &filling, &resident));
     *collective_blocks = filling < resident ? filling : resident;
@@ -34,6 +36,9 @@ iris_status iris_plan_collectives(iris_context *ctx)
         .staging = space->start + space->staging,
         .flags_in_data = !iris_is_cpu(ctx->driver),
         .mailbox_bytes = space->mailbox_bytes,
+        .most_in_mailbox = iris_is_cpu(ctx->driver)
+                               ? space->mailbox_bytes - 64
+                               : (space->mailbox_bytes - IRIS_WORDS_OFFSET) / 2,
     };
     plan->streaming_from = iris_is_cpu(ctx->driver)
                                ? iris_streaming_from(IRIS_COLLECTIVE_SHARE(ctx->size))

@@ -28,6 +28,8 @@
 
 #include <iris/host/collective.h>
 
+#include <iris/host/message.h>
+
 #include <iris/host/interrupt.h>
 
 #endif

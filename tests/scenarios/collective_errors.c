@@ -43,6 +43,38 @@ void ranks_that_disagree_get_an_error_and_no_sum(world *w)
     CHECK(holds_zeros(w, dst, MIB) && holds_data(w, dst + MIB, KIB, 1, 0));
 }
 
+void counts_that_do_not_fit_fail_every_rank(world *w)
+{
+    char *src = allocate(w, MIB), *dst = allocate(w, MIB);
+    const bool odd = w->rank == 1;
+    write_data(w, src, MIB, w->rank, 0);
+    for (size_t bytes = 8; bytes < 100000; bytes *= 5000) {
+        size_t even[8], other[8];
+        for (int rank = 0; rank < w->size; rank++)
+            even[rank] = other[rank] = bytes;
+        other[0] = odd ? 40008 - bytes : bytes;
+        FAILS(iris_all_to_all_uneven(w->ctx, dst, src, other, even, NULL), IRIS_ERR_MISMATCH,
+              odd && maps_all(w) ? "from rank 0, which sends it" : "do not fit each other");
+        FAILS(iris_all_gather_uneven(w->ctx, dst, src, other, NULL), IRIS_ERR_MISMATCH, "counts");
+        FAILS(iris_reduce_scatter_uneven(w->ctx, dst, src, other, IRIS_INT8, IRIS_SUM, NULL),
+              IRIS_ERR_MISMATCH, "counts");
+        FAILS(odd ? iris_all_gather(w->ctx, dst, src, bytes, NULL)
+                  : iris_all_gather_uneven(w->ctx, dst, src, even, NULL),
+              IRIS_ERR_MISMATCH, "iris_all_gather_uneven");
+        FAILS(iris_all_to_all_uneven(w->ctx, dst, src, even, odd ? NULL : even, NULL),
+              odd ? IRIS_ERR_ARGUMENT : IRIS_ERR_MISMATCH,
+              odd ? "counts is NULL" : "rank 1 failed");
+    }
+    FAILS(iris_gather(w->ctx, dst, src, 9, odd, NULL), IRIS_ERR_MISMATCH, "to root 1");
+    FAILS(iris_scatter(w->ctx, dst, src, 9, odd, NULL), IRIS_ERR_MISMATCH, "from root 1");
+    FAILS(iris_reduce(w->ctx, dst, src, 9, IRIS_FLOAT8_E5M2, odd ? IRIS_AVG : IRIS_SUM, 0, NULL),
+          IRIS_ERR_MISMATCH, "average of float8_e5m2");
+    FAILS(iris_scan(w->ctx, dst, src, 9, odd ? IRIS_UINT16 : IRIS_INT16, IRIS_BIT_XOR, NULL),
+          IRIS_ERR_MISMATCH, "bitwise xor of uint16");
+    CHECK(holds_zeros(w, dst, MIB));
+    check_a_sum_works(w, (int64_t *)(void *)dst, NULL);
+}
+
 void element_types_that_differ_are_a_mismatch(world *w)
 {
     char *src = allocate(w, KIB), *dst = allocate(w, KIB);
@@ -82,7 +114,7 @@ void one_ranks_bad_argument_fails_all(world *w)
     expect_failure(w,
                    iris_all_reduce(w->ctx, block, block, odd ? SIZE_MAX / 2 + 2 : 1, IRIS_INT32,
                                    IRIS_SUM, NULL),
-                   "8 TiB");
+                   "1 TiB");
     expect_failure(w, iris_all_to_all(w->ctx, block, block + (odd ? HEAP_BYTES - 8 : 512), 8, NULL),
                    "past the end");
     expect_failure(w, iris_broadcast(w->ctx, block, block, 8, odd ? 2 : 0, NULL), "root is 2");

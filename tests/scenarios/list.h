@@ -76,8 +76,7 @@ SCENARIO(constants_of_the_wrong_kind_are_refused, ON(1), 0)
 /* collectives.c */
 SCENARIO(collectives_move_the_right_bytes, ALL_COUNTS, 0)
 SCENARIO(large_pieces_arrive_at_any_alignment, ON(2) | ON(3), CPU_ONLY | MAPPED)
-SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3) | ON_HOSTS, 0)
-SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
+SCENARIO(rooted_and_uneven_calls_move_the_right_bytes, ALL_COUNTS, 0)
 SCENARIO(each_collective_path_runs_twice, ON(3) | ON_HOSTS, 0)
 SCENARIO(a_small_call_never_takes_the_data_of_an_old_one, ON(2), MAPPED | PROCESSES_ONLY)
 SCENARIO(collectives_use_several_cpu_threads, ON(3) | ON_HOSTS, CPU_ONLY)
@@ -85,7 +84,23 @@ SCENARIO(a_graph_replays_with_new_data, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(a_call_on_a_stream_pairs_with_one_without, ON(2), CPU_ONLY)
 SCENARIO(collective_counts_pass_32_bits, ON(2), PROCESSES_ONLY | LARGE)
 
+/* reductions.c */
+SCENARIO(reductions_are_exact_for_every_type_and_op, ON(1) | ON(2) | ON(3) | ON_HOSTS, 0)
+SCENARIO(reductions_give_the_same_bits_at_every_size, ON(2) | ON(3) | ON_HOSTS, 0)
+SCENARIO(all_reduce_stays_exact_under_random_delays, SEVERAL, 0)
+
+/* messages.c */
+SCENARIO(messages_of_every_size_arrive, ON(1) | ON(3) | ON_HOSTS, 0)
+SCENARIO(messages_match_in_any_order, ON(2) | ON(3) | ON_HOSTS, 0)
+SCENARIO(a_receive_takes_any_sender_and_any_tag, ON(3) | ON_HOSTS, 0)
+SCENARIO(a_started_message_moves_while_its_rank_does_other_things, ON(2), 0)
+SCENARIO(messages_and_uneven_calls_replay_in_a_graph, ON(3) | ON_HOSTS, 0)
+SCENARIO(bad_messages_are_named, ON(2), PROCESSES_ONLY)
+SCENARIO(a_context_has_up_to_992_open_messages, ON(2), CPU_ONLY)
+SCENARIO(a_message_that_is_given_up_stays_so, ON(2), PROCESSES_ONLY)
+
 /* collective_errors.c */
+SCENARIO(counts_that_do_not_fit_fail_every_rank, ON(3) | ON_HOSTS, PROCESSES_ONLY)
 SCENARIO(ranks_that_disagree_get_an_error_and_no_sum, ON(2) | ON(3) | ON_HOSTS, 0)
 SCENARIO(element_types_that_differ_are_a_mismatch, ON(2), PROCESSES_ONLY)
 SCENARIO(one_ranks_bad_argument_fails_all, ON(2), 0)

@@ -51,11 +51,13 @@ endforeach
 crossing = [
   'a_barrier_in_a_kernel_orders_all_ranks', 'data_of_any_size_precedes_its_signal',
   'each_collective_path_runs_twice', 'large_copies_tiles_and_third_party_copies_arrive',
-  'pieces_from_outside_the_heap_precede_one_signal',
+  'pieces_from_outside_the_heap_precede_one_signal', 'a_team_renumbers_every_call',
+  'messages_of_every_size_arrive',
 ]
 crossing_on_stand_ins = crossing + [
   'a_graph_replays_with_new_data', 'data_precedes_its_signal_round_after_round',
   'hosts_signal_and_wait_on_streams', 'writes_and_reads_reach_every_pair',
+  'rooted_and_uneven_calls_move_the_right_bytes',
 ]
 crossing_emulated = crossing + [
   'a_get_that_fails_gives_no_bytes_of_another', 'a_signal_follows_puts_to_other_ranks',

@@ -1,4 +1,4 @@
-/* Conversions between float and the 16-bit types. They round to nearest, ties to even. */
+/* Conversions between float and the 16-bit and 8-bit types. They round to nearest, ties to even. */
 #ifndef IRIS_DEVICE_HALF_H
 #define IRIS_DEVICE_HALF_H
 
@@ -62,6 +62,48 @@ IRIS_FUNCTION iris_fp16 iris_float_to_fp16(float value)
     half = iris_choose_(magnitude > 0x7f800000, 0x7e00, half);
     result.bits = (uint16_t)(half | (bits >> 16 & 0x8000));
 #endif
+    return result;
+}
+
+IRIS_FUNCTION float iris_e5m2_to_float(iris_e5m2 value)
+{
+    const iris_fp16 wider = {(uint16_t)(value.bits << 8)};
+    return iris_fp16_to_float(wider);
+}
+
+IRIS_FUNCTION float iris_e4m3_to_float(iris_e4m3 value)
+{
+    const uint32_t magnitude = value.bits & 0x7fU;
+    const iris_fp16 scaled = {(uint16_t)(iris_choose_(magnitude == 0x7f, 0x7e00, magnitude << 7) |
+                                         (value.bits & 0x80U) << 8)};
+    return iris_fp16_to_float(scaled) * 256;
+}
+
+/* `most` is what any larger magnitude becomes. */
+IRIS_FUNCTION uint8_t iris_float_to_fp8_(float value, uint32_t mantissa, uint32_t bias,
+                                         uint32_t most)
+{
+    const uint32_t bits = iris_bits_of_float_(value), magnitude = bits & 0x7fffffff;
+    const uint32_t dropped = 23 - mantissa, rebias = (127 - bias) << 23;
+    const uint32_t normal =
+        (magnitude - rebias + (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
+    const float rounder = iris_float_of_bits_(rebias + ((dropped + 1) << 23));
+    const uint32_t subnormal = iris_bits_of_float_(iris_float_of_bits_(magnitude) + rounder) & 0xff;
+    uint32_t small = iris_choose_(magnitude < rebias + (1U << 23), subnormal, normal);
+    small = iris_choose_(small > most, most, small);
+    return (uint8_t)(iris_choose_(magnitude > 0x7f800000, 0x7f, small) | (bits >> 24 & 0x80));
+}
+
+/* It has no infinity, so whatever is larger becomes 448. */
+IRIS_FUNCTION iris_e4m3 iris_float_to_e4m3(float value)
+{
+    const iris_e4m3 result = {iris_float_to_fp8_(value, 3, 7, 0x7e)};
+    return result;
+}
+
+IRIS_FUNCTION iris_e5m2 iris_float_to_e5m2(float value)
+{
+    const iris_e5m2 result = {iris_float_to_fp8_(value, 2, 15, 0x7c)};
     return result;
 }
 

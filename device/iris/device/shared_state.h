@@ -16,7 +16,9 @@ enum iris_fault_kind_ {
     IRIS_FAULT_ABANDONED_ = 8, /* a wait gave up because a rank is gone */
     IRIS_FAULT_MISMATCH_ = 9,
     IRIS_FAULT_BROKEN_ = 10,
-    IRIS_FAULT_BLOCK_ = 11 /* `seen` bytes of those wanted lie in one block */
+    IRIS_FAULT_BLOCK_ = 11,  /* `seen` bytes of those wanted lie in one block */
+    IRIS_FAULT_COUNTS_ = 12, /* of an uneven collective; the peer is -1 if others disagree */
+    IRIS_FAULT_MESSAGE_ = 13 /* its sender and its receiver disagree */
 };
 
 typedef struct iris_fault_ {
@@ -47,6 +49,7 @@ typedef struct iris_status_page_ {
     /* What a kernel was last refused, in a form that costs it one store. */
     uint64_t refused_address; /* its complement, or 0 */
     int32_t refused_peer;     /* or this rank */
+    uint32_t open_messages;   /* 0 unless some are open and no kernel is moving them on */
 } iris_status_page_;
 
 /* iris_device.block_room_ has an entry for each granule of the heap: the bytes from its start to

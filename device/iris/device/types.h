@@ -67,13 +67,27 @@ typedef enum iris_dtype {
     IRIS_FLOAT16 = 0x602,
     IRIS_BFLOAT16 = 0x603,
     IRIS_FLOAT32 = 0x604,
-    IRIS_FLOAT64 = 0x605
+    IRIS_FLOAT64 = 0x605,
+    IRIS_UINT8 = 0x606,
+    IRIS_INT8 = 0x607,
+    IRIS_BOOL = 0x608, /* a byte that holds 0 or 1 */
+    IRIS_INT16 = 0x609,
+    IRIS_UINT16 = 0x60a,
+    IRIS_UINT32 = 0x60b,
+    IRIS_UINT64 = 0x60c,
+    IRIS_FLOAT8_E4M3 = 0x60d, /* without infinities, as PyTorch's float8_e4m3fn */
+    IRIS_FLOAT8_E5M2 = 0x60e
 } iris_dtype;
 
 typedef enum iris_op {
     IRIS_SUM = 0x700,
     IRIS_MIN = 0x701,
-    IRIS_MAX = 0x702
+    IRIS_MAX = 0x702,
+    IRIS_AVG = 0x703,
+    IRIS_PRODUCT = 0x704,
+    IRIS_BIT_AND = 0x705,
+    IRIS_BIT_OR = 0x706,
+    IRIS_BIT_XOR = 0x707
 } iris_op;
 
 typedef struct iris_fp16 {
@@ -83,6 +97,14 @@ typedef struct iris_fp16 {
 typedef struct iris_bf16 {
     uint16_t bits;
 } iris_bf16;
+
+typedef struct iris_e4m3 {
+    uint8_t bits;
+} iris_e4m3;
+
+typedef struct iris_e5m2 {
+    uint8_t bits;
+} iris_e5m2;
 
 /* Sixteen bytes that move in one instruction. They may overlay data of any type. */
 typedef struct __attribute__((aligned(16), may_alias)) iris_vec16 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collective.h"
+#include "copy.inl"
 #include "reduce.inl"
 
 enum finding {
@@ -17,12 +18,20 @@ typedef iris_collective_args call_args;
 typedef struct thread_place {
     uint32_t lane, lanes, block, blocks;
     iris_collective_shared *shared;
+    /* As in the arguments, until the envelopes of an uneven all-to-all say otherwise. */
+    uint64_t span;
+    uint32_t small;
 } thread_place;
 
-IRIS_FUNCTION thread_place place_of_thread(void)
+IRIS_FUNCTION thread_place place_of_thread(const call_args *args)
 {
-    const thread_place me = {iris_thread_index(), iris_block_size(), iris_block_index(),
-                             iris_grid_size(), (iris_collective_shared *)iris_shared_memory()};
+    const thread_place me = {iris_thread_index(),
+                             iris_block_size(),
+                             iris_block_index(),
+                             iris_grid_size(),
+                             (iris_collective_shared *)iris_shared_memory(),
+                             args->span_bytes,
+                             args->small};
     return me;
 }
 
@@ -37,27 +46,19 @@ IRIS_FUNCTION int kind_of(const call_args *args)
     return IRIS_SIGNATURE_KIND(args->signature);
 }
 
+IRIS_FUNCTION int inputs_of(const call_args *args)
+{
+    return kind_of(args) == IRIS_KIND_SCAN ? args->dev.rank + 1 : args->dev.num_ranks;
+}
+
 IRIS_FUNCTION char *on_rank(const call_args *args, const void *pointer, int rank)
 {
     return (char *)iris_translate_(&args->dev, pointer, rank);
 }
 
-IRIS_DEFINE_UNIT_COPY_(copy_bytes, char)
-
-/* A kernel's put saves registers by moving bytes one at a time. Here the latency counts more. */
 IRIS_FUNCTION void copy_together(thread_place me, char *to, const char *from, uint64_t bytes)
 {
-    const uint32_t lane = iris_afresh_(me.lane), lanes = iris_afresh_(me.lanes);
-    if (((uintptr_t)to ^ (uintptr_t)from) % 4 != 0 && lanes > 1)
-        copy_bytes(to, from, bytes, IRIS_LINE_BYTES_, lane, lanes);
-    else
-        iris_copy_lanes_(to, from, bytes, lane, lanes);
-}
-
-IRIS_FUNCTION void reduce_for_call(reduction *work, uint64_t signature)
-{
-    reduce(work, IRIS_INT32 + IRIS_SIGNATURE_DTYPE(signature),
-           IRIS_SUM + IRIS_SIGNATURE_OP(signature));
+    copy_in_lanes(to, from, bytes, me.lane, me.lanes);
 }
 
 IRIS_FUNCTION uint32_t finding_of(iris_status status)

@@ -5,13 +5,13 @@
 #include <iris/kernel.h>
 
 /* <fenv.h> would need libm, and takes as long as a small collective. */
-#if IRIS_TARGET_CPU && defined(__x86_64__)
+#if defined(__x86_64__)
 typedef uint32_t float_mode;
 #define DEFAULT_FLOAT_MODE 0x1f80
 #define FLOAT_FLAGS 0x3f /* these record what has happened, and control nothing */
 #define GET_FLOAT_MODE(mode) __asm__ volatile("stmxcsr %0" : "=m"(mode))
 #define SET_FLOAT_MODE(mode) __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory")
-#elif IRIS_TARGET_CPU && defined(__aarch64__)
+#elif defined(__aarch64__)
 typedef uint64_t float_mode;
 #define DEFAULT_FLOAT_MODE 0
 #define FLOAT_FLAGS 0

@@ -6,11 +6,10 @@
 #include "hierarchical_data.inl"
 
 #define A_COLLECTIVE IRIS_SITE_("a collective")
-#define REFUSAL IRIS_SIGNATURE(IRIS_KIND_REFUSED, 0, 0, 0, 0)
 /* In place of a signature: the domain's own members differ, and a dispute came along. */
-#define DISPUTED 7
+#define DISPUTED IRIS_KINDS
 /* Or its leader gave up waiting for the rank in the root's place, with the status as the size. */
-#define GAVE_UP(status, missing) IRIS_SIGNATURE(DISPUTED, 0, 0, missing, status)
+#define GAVE_UP(status, missing) IRIS_SIGNATURE(DISPUTED, 0, missing, status)
 
 IRIS_FUNCTION iris_outcome *outcome_in(thread_place me)
 {
@@ -36,7 +35,7 @@ IRIS_FUNCTION void post_envelope(const span_args *args, thread_place me, int wit
     iris_envelope *box =
         (iris_envelope *)(void *)on_member(args, &args->state->envelopes[args->index], 0);
     const int sound = !withdrawing && iris_fifo_sync_(&args->call.dev);
-    iris_store64_(&box->signature, sound ? args->call.signature & ~IRIS_SENSE_BIT : REFUSAL,
+    iris_store64_(&box->signature, sound ? args->call.signature & ~IRIS_SENSE_BIT : IRIS_REFUSAL,
                   IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
     iris_store64_(&box->call, me.shared->call, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
 }
@@ -173,7 +172,7 @@ IRIS_FUNCTION uint32_t read_outcome(const span_args *args, thread_place me)
         return finding_of((iris_status)outcome->failure);
     }
     const int side = outcome->dispute.signatures[0] == own;
-    const uint64_t theirs = outcome->failure ? REFUSAL : outcome->dispute.signatures[side];
+    const uint64_t theirs = outcome->failure ? IRIS_REFUSAL : outcome->dispute.signatures[side];
     if (theirs == own && !outcome->failure)
         return 0;
     if (reports)
@@ -225,14 +224,14 @@ IRIS_FUNCTION uint32_t cross(const span_args *args, thread_place me, stage at, u
     const iris_device *dev = &args->call.dev;
     const uint64_t slice = args->slice_bytes;
     const shipment as_planned = {0, 0, 0};
-    char *first_stop = slice && reduces(args) ? at.slices : at.in;
+    char *first_stop = slice && reduces_on_the_way(args) ? at.slices : at.in;
     uint32_t found = 0;
     reduce_members(args, me, at);
     IRIS_NO_UNROLL_ for (int shot = 0; shot < (slice ? 2 : 1) && !found; shot++)
     {
-        if (shot && reduces(args))
-            reduce_rows(args, me, at.in + (uint64_t)args->domain * slice, at.slices, slice,
-                        (uint64_t)args->domain_count, slice);
+        if (shot && reduces_on_the_way(args))
+            reduce_rows(me, at.in + (uint64_t)args->domain * slice, at.slices, slice,
+                        (uint64_t)args->domain_count, slice, args->later_reducer);
         ship(args, me, shot ? at.in : first_stop, shot ? at.in : at.out, shot, as_planned,
              &args->domains[args->domain].steps[me.block], step + (uint64_t)shot);
         if (!shot)
@@ -248,9 +247,18 @@ IRIS_FUNCTION uint32_t cross(const span_args *args, thread_place me, stage at, u
 IRIS_KERNEL(iris_hierarchical_kernel, iris_hierarchical_args, args)
 {
     const call_args *call = &args->call;
-    const thread_place me = place_of_thread();
-    if (!begin_call(call, me))
+    const thread_place me = place_of_thread(call);
+    /* These two only sum their checksums here. Their pieces follow as messages. */
+    const int checks = me.block == 0 && me.lane == 0 &&
+                       (kind_of(call) == IRIS_KIND_ALL_GATHER_UNEVEN ||
+                        kind_of(call) == IRIS_KIND_ALL_TO_ALL_UNEVEN);
+    if (checks)
+        args->state->checksum = call->checksum;
+    if (!begin_call(call, me)) {
+        if (checks)
+            args->state->checksum = 1;
         return;
+    }
     uint64_t step = me.shared->step;
     stage at = stage_for(args, me, me.shared->call, 0);
     uint32_t found = open_call(args, me, at);
@@ -268,6 +276,12 @@ IRIS_KERNEL(iris_hierarchical_kernel, iris_hierarchical_args, args)
         }
         deliver(args, me, at);
     }
+    sync_block(me);
+    if (checks && found)
+        args->state->checksum = 1;
+    else if (checks && args->state->checksum)
+        iris_report_(&call->dev, iris_site_at_("", "", 0), IRIS_FAULT_COUNTS_, args->state, -1,
+                     (uint32_t)kind_of(call), 0, 0);
     if (me.lane == 0)
         count_call(call, me, found, step);
 }

@@ -28,10 +28,16 @@ typedef struct iris_domain_flags {
     uint64_t steps[IRIS_HIERARCHICAL_MAX_BLOCKS];
 } iris_domain_flags;
 
+/* What a member tells its leader. */
+typedef struct iris_envelope {
+    uint64_t signature, call;
+} iris_envelope;
+
 typedef struct iris_hierarchical_state {
     iris_envelope envelopes[IRIS_MAX_MAPPED]; /* on the leader, by member */
     iris_outcome outcome;
     iris_dispute own_dispute; /* the source of a put */
+    uint64_t checksum;        /* of an uneven call; 0 after it if its messages may go ahead */
 } iris_hierarchical_state;
 
 /* A gateway's staging has four regions. */
@@ -50,6 +56,11 @@ typedef struct iris_hierarchical_args {
     iris_domain_flags *domains;
     const int32_t *order, *first; /* as in iris_layout */
     uint64_t steps;
+    uint64_t keep_begin, keep_end; /* what `dst` gets of a reduction's result */
+    /* The kind whose path the data takes. A reduction that needs every input at once, as a scan
+     * does, takes that of an all-gather or an all-to-all. */
+    int32_t route;
+    iris_reducer later_reducer; /* for all but the first level */
     int32_t domain_count, domain, index, root_domain;
     uint32_t gateways;    /* on each domain; they are its first members */
     uint32_t slice_bytes; /* 0, or the call takes two shots: a domain looks after one slice */

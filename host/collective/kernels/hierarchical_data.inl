@@ -52,9 +52,9 @@ IRIS_FUNCTION char *on_member(const span_args *args, const void *pointer, int in
     return on_rank(&args->call, pointer, member_of(args, args->domain, index));
 }
 
-IRIS_FUNCTION int reduces(const span_args *args)
+IRIS_FUNCTION int reduces_on_the_way(const span_args *args)
 {
-    return kind_of(&args->call) >= IRIS_KIND_REDUCE_SCATTER;
+    return IRIS_KIND_REDUCES(args->route);
 }
 
 /* The last shares of a piece may be short or empty. They travel padded. */
@@ -73,23 +73,33 @@ static
 #endif
     void
     reduce_once(const char *const *from, char *const *to, int inputs, uint64_t bytes,
-                uint64_t signature, uint32_t lane, uint32_t lanes)
+                iris_reducer reducer, uint32_t lane, uint32_t lanes)
 {
-    reduction work = {from, to, inputs, 1, bytes, 0, lane, lanes};
-    reduce_for_call(&work, signature);
+    iris_reduction work = {from, to, inputs, 1, bytes, reducer, 0};
+    reduce(&work, lane, lanes);
 }
 
-IRIS_FUNCTION void reduce_rows(const span_args *args, thread_place me, char *to, const char *first,
-                               uint64_t stride, uint64_t rows, uint64_t bytes)
+IRIS_FUNCTION const char **inputs_in(thread_place me)
 {
-    const char **from = (const char **)(void *)((iris_hierarchical_shared *)(void *)me.shared + 1);
-    for (uint32_t row = me.lane; row < rows; row += me.lanes)
-        from[row] = first + row * stride;
+    return (const char **)(void *)((iris_hierarchical_shared *)(void *)me.shared + 1);
+}
+
+IRIS_FUNCTION void reduce_inputs(thread_place me, char *to, int inputs, uint64_t bytes,
+                                 iris_reducer reducer)
+{
     if (me.lane == 0)
         me.shared->to[0] = to;
     sync_block(me);
-    reduce_once(from, me.shared->to, (int)rows, bytes, args->call.signature, me.lane, me.lanes);
+    reduce_once(inputs_in(me), me.shared->to, inputs, bytes, reducer, me.lane, me.lanes);
     sync_block(me);
+}
+
+IRIS_FUNCTION void reduce_rows(thread_place me, char *to, const char *first, uint64_t stride,
+                               uint64_t rows, uint64_t bytes, iris_reducer reducer)
+{
+    for (uint32_t row = me.lane; row < rows; row += me.lanes)
+        inputs_in(me)[row] = first + row * stride;
+    reduce_inputs(me, to, (int)rows, bytes, reducer);
 }
 
 /* Pieces for every rank lie in the layout's order, so that each domain's are side by side: for an
@@ -97,11 +107,12 @@ IRIS_FUNCTION void reduce_rows(const span_args *args, thread_place me, char *to,
 IRIS_FUNCTION void contribute(const span_args *args, thread_place me, stage at)
 {
     const call_args *call = &args->call;
-    const int kind = kind_of(call);
-    const int scatters = kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER;
+    const int kind = args->route;
+    const int scatters = kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER ||
+                         kind == IRIS_KIND_SCATTER;
     const uint64_t pieces = scatters ? (uint64_t)call->dev.num_ranks : 1;
-    const uint64_t index = kind == IRIS_KIND_BROADCAST ? 0 : (uint64_t)args->index;
-    if (kind == IRIS_KIND_BROADCAST && call->dev.rank != IRIS_SIGNATURE_ROOT(call->signature))
+    const uint64_t index = call->sender >= 0 ? 0 : (uint64_t)args->index;
+    if (call->sender >= 0 && call->dev.rank != call->sender)
         return;
     for (uint32_t gateway = 0; gateway < args->gateways; gateway++) {
         const uint64_t begin = at.begin + gateway * call->span_bytes, bytes = share_at(args, begin);
@@ -117,18 +128,21 @@ IRIS_FUNCTION void contribute(const span_args *args, thread_place me, stage at)
     }
 }
 
+/* An average divides here, so that no sum of a domain overflows its type. */
 IRIS_FUNCTION void reduce_members(const span_args *args, thread_place me, stage at)
 {
-    const int scatters = kind_of(&args->call) == IRIS_KIND_REDUCE_SCATTER;
+    const int scatters = args->route == IRIS_KIND_REDUCE_SCATTER;
     const uint64_t bytes =
         args->call.span_bytes * (scatters ? (uint64_t)args->call.dev.num_ranks : 1);
-    if (reduces(args) && size_of(args, args->domain) > 1)
-        reduce_rows(args, me, at.out, at.out, bytes, size_of(args, args->domain), bytes);
+    if (reduces_on_the_way(args) &&
+        (size_of(args, args->domain) > 1 || args->call.reducer.code != args->later_reducer.code))
+        reduce_rows(me, at.out, at.out, bytes, size_of(args, args->domain), bytes,
+                    args->call.reducer);
 }
 
 IRIS_FUNCTION shipment shipment_for(const span_args *args, int domain, int second_shot)
 {
-    const int kind = kind_of(&args->call), own = args->domain;
+    const int kind = args->route, own = args->domain;
     const uint64_t unit = args->slice_bytes ? args->slice_bytes : args->call.span_bytes;
     const uint64_t here = size_of(args, own), there = size_of(args, domain);
     uint64_t from = args->slice_bytes ? (uint64_t)domain : 0, to = (uint64_t)own, count = 1;
@@ -149,7 +163,14 @@ IRIS_FUNCTION shipment shipment_for(const span_args *args, int domain, int secon
         from = start_of(args, domain);
         to *= there;
         count = there;
+    } else if (kind == IRIS_KIND_SCATTER) {
+        from = start_of(args, domain);
+        to = 0;
+        count = own == args->root_domain ? there : 0;
     }
+    if (args->call.receiver >= 0 && domain != args->root_domain &&
+        (second_shot || !args->slice_bytes))
+        count = 0;
     const shipment exchange = {from * unit, to * unit, count * unit};
     return exchange;
 }
@@ -185,45 +206,59 @@ IRIS_FUNCTION void ship(const span_args *args, thread_place me, char *to, char *
 IRIS_FUNCTION void keep_own_shipment(const span_args *args, thread_place me, char *to, stage at)
 {
     const shipment own = shipment_for(args, args->domain, 0);
-    if (kind_of(&args->call) == IRIS_KIND_BROADCAST)
+    if (args->route == IRIS_KIND_BROADCAST)
         copy_together(me, to, at.out, own.bytes ? args->call.span_bytes : 0);
     else
         copy_together(me, to + own.to, at.out + own.from, own.bytes);
 }
 
+/* Of an all-gather or an all-to-all: copies every rank's piece into place, or lists it as an input.
+ */
 IRIS_FUNCTION void take_pieces(const span_args *args, thread_place me, const char *in,
                                uint64_t begin)
 {
     const call_args *call = &args->call;
-    const int all_to_all = kind_of(call) == IRIS_KIND_ALL_TO_ALL;
+    const int all_to_all = args->route == IRIS_KIND_ALL_TO_ALL;
     const uint64_t here = size_of(args, args->domain);
     for (int domain = 0; domain < args->domain_count; domain++) {
         const uint64_t start = start_of(args, domain), there = size_of(args, domain);
         const uint64_t row = all_to_all ? start * here + (uint64_t)args->index * there : start;
-        for (uint64_t member = 0; member < there; member++)
-            copy_together(
-                me, call->dst + (uint64_t)args->order[start + member] * call->piece_bytes + begin,
-                in + (row + member) * call->span_bytes, share_at(args, begin));
+        for (uint64_t member = 0; member < there; member++) {
+            const char *piece = in + (row + member) * call->span_bytes;
+            const uint64_t rank = (uint64_t)args->order[start + member];
+            if (!IRIS_KIND_REDUCES(kind_of(call)))
+                copy_together(me, call->dst + rank * call->piece_bytes + begin, piece,
+                              share_at(args, begin));
+            else if (me.lane == 0)
+                inputs_in(me)[rank] = piece;
+        }
     }
 }
 
 IRIS_FUNCTION void deliver(const span_args *args, thread_place me, stage at)
 {
     const call_args *call = &args->call;
-    const int kind = kind_of(call), scatters = kind == IRIS_KIND_REDUCE_SCATTER;
+    const int scatters =
+        args->route == IRIS_KIND_REDUCE_SCATTER || args->route == IRIS_KIND_SCATTER;
     for (uint32_t gateway = 0; gateway < args->gateways; gateway++) {
-        const uint64_t begin = at.begin + gateway * call->span_bytes, bytes = share_at(args, begin);
-        const char *in = on_member(args, at.in, (int)gateway);
-        if (bytes == 0)
-            return;
-        if (kind == IRIS_KIND_BROADCAST || args->slice_bytes)
-            copy_together(me, call->dst + begin, in, bytes);
-        else if (reduces(args))
-            reduce_rows(args, me, call->dst + begin,
-                        in + (scatters ? (uint64_t)args->index * call->span_bytes : 0),
-                        (scatters ? size_of(args, args->domain) : 1) * call->span_bytes,
-                        (uint64_t)args->domain_count, bytes);
-        else
+        const uint64_t share = at.begin + gateway * call->span_bytes;
+        const uint64_t begin = share > args->keep_begin ? share : args->keep_begin;
+        const uint64_t end =
+            share + call->span_bytes < args->keep_end ? share + call->span_bytes : args->keep_end;
+        if (end <= begin)
+            continue;
+        const char *in = on_member(args, at.in, (int)gateway) + (begin - share) +
+                         (scatters ? (uint64_t)args->index * call->span_bytes : 0);
+        char *to = call->dst + (begin - args->keep_begin);
+        if (call->sender >= 0 || args->slice_bytes) {
+            copy_together(me, to, in, end - begin);
+        } else if (reduces_on_the_way(args)) {
+            reduce_rows(me, to, in, (scatters ? size_of(args, args->domain) : 1) * call->span_bytes,
+                        (uint64_t)args->domain_count, end - begin, args->later_reducer);
+        } else {
             take_pieces(args, me, in, begin);
+            if (IRIS_KIND_REDUCES(kind_of(call)))
+                reduce_inputs(me, to, inputs_of(call), end - begin, call->reducer);
+        }
     }
 }

@@ -46,10 +46,10 @@ typedef struct word_range {
 IRIS_FUNCTION word_range words_of_block(const call_args *args, thread_place me)
 {
     const uint32_t begin = me.block * (uint32_t)args->span_bytes;
-    const word_range range = {
-        begin / WORD_DATA,
-        (uint32_t)(bytes_within(args, 0, begin, begin + args->span_bytes) + WORD_DATA - 1) /
-            WORD_DATA};
+    const word_range range = {begin / WORD_DATA, (uint32_t)(bytes_within(args->piece_bytes, begin,
+                                                                         begin + args->span_bytes) +
+                                                            WORD_DATA - 1) /
+                                                     WORD_DATA};
     return range;
 }
 
@@ -68,14 +68,15 @@ IRIS_FUNCTION void send_words(const call_args *args, thread_place me)
 {
     const word_range range = words_of_block(args, me);
     uint64_t *words = words_in(args, me.shared->call, args->dev.rank);
-    const uint32_t count =
-        sends(args, args->dev.rank) ? range.each * (uint32_t)args->dev.num_ranks : 0;
+    const uint32_t count = range.each * (uint32_t)args->dev.num_ranks;
     IRIS_NO_UNROLL_ for (uint32_t i = me.lane; i < count; i += me.lanes)
     {
         const int rank = rank_after(args, (int)(i / range.each));
         const uint32_t word = range.first + i % range.each, at = word * WORD_DATA;
-        const uint32_t data =
-            load_data(args->src + source_offset(args, rank) + at, (uint32_t)args->piece_bytes - at);
+        const uint32_t bytes = (uint32_t)bytes_to(args, rank);
+        if (at >= bytes)
+            continue;
+        const uint32_t data = load_data(args->src + source_offset(args, rank) + at, bytes - at);
         iris_store64_(on_rank(args, words + word, rank), flag_of(me) << 32 | data, IRIS_RELAXED,
                       IRIS_SCOPE_SYSTEM);
     }
@@ -91,7 +92,7 @@ IRIS_FUNCTION uint32_t receive_words(const call_args *args, thread_place me)
                          i += me.lanes)
     {
         const int rank = (int)(i / range.each);
-        if (!sends(args, rank))
+        if ((range.first + i % range.each) * WORD_DATA >= bytes_from(args, rank))
             continue;
         const uint64_t *word = words_in(args, me.shared->call, rank) + range.first + i % range.each;
         uint64_t seen, deadline = 0;

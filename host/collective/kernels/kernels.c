@@ -7,7 +7,8 @@
  * - staged: pushed chunk by chunk through staging, if any rank's buffer is outside its heap.
  *
  * A large all-reduce takes two shots: each rank reduces a slice, and then collects the others. So
- * does a large broadcast among GPUs, which spreads the root's work over all links.
+ * do a large reduce and, among GPUs, a large broadcast, which spreads the root's work over all
+ * links.
  *
  * No rank writes a peer's buffers, since one that stalls would do so after the peer has given up.
  */
@@ -17,7 +18,6 @@
 #include "inline_flags.inl"
 
 #if IRIS_TARGET_CPU
-#include "lib/copy/copy.h"
 #include "small_on_cpu.inl"
 #endif
 
@@ -52,18 +52,23 @@ IRIS_FUNCTION char *in_heap_of(const call_args *args, int rank, uint64_t offset)
     return on_rank(args, args->dev.heap_ + offset, rank);
 }
 
+IRIS_FUNCTION const char *src_of(const call_args *args, thread_place me, int rank)
+{
+    return in_heap_of(args, rank, word_from(args, me, rank, IRIS_SRC_WORD));
+}
+
 /* Where a rank's piece for this one is. */
 IRIS_FUNCTION const char *piece_from(const call_args *args, thread_place me, staging_use staged,
                                      chunk part, int rank)
 {
-    const uint64_t within = source_offset(args, args->dev.rank) + part.begin;
+    const uint64_t within = source_offset(args, args->dev.rank);
     if (is_alone(me) && rank == args->dev.rank)
-        return args->src + within;
-    if (args->small && !args->flags_in_data)
-        return payload_of(args, mailbox(args, me, rank));
-    if (args->small || staged.first)
+        return args->src + within + part.begin;
+    if (me.small && !args->flags_in_data)
+        return payload_of(args, mailbox(args, me, rank)) + part.begin;
+    if (me.small || staged.first)
         return staging_slot(args, me, part.first_region, rank);
-    return in_heap_of(args, rank, offsets_of(args, me, rank).src + within);
+    return src_of(args, me, rank) + (is_uneven(args) ? 0 : within) + part.begin;
 }
 
 /* Where this rank's slice goes for a rank, in a call with two shots. */
@@ -78,53 +83,36 @@ IRIS_FUNCTION char *slice_to(const call_args *args, thread_place me, chunk part,
 IRIS_FUNCTION copy_ends ends_of(const call_args *args, thread_place me, staging_use staged,
                                 chunk part, enum phase phase, int rank)
 {
-    const int own = args->dev.rank, root = IRIS_SIGNATURE_ROOT(args->signature);
-    const int broadcasts = kind_of(args) == IRIS_KIND_BROADCAST;
+    const int own = args->dev.rank, sender = args->sender < 0 ? rank : args->sender;
     const uint64_t at = source_offset(args, rank) + part.begin;
-    copy_ends ends = {NULL, NULL,
-                      bytes_within(args, phase == TAKE ? own : rank, part.begin, part.end)};
+    copy_ends ends;
     if (phase == PUSH) {
         ends.to = on_rank(args, staging_slot(args, me, part.first_region, own), rank);
         ends.from = args->src + at;
-        ends.bytes = sends(args, own) && !(is_alone(me) && rank == own) ? ends.bytes : 0;
+        ends.bytes = is_alone(me) && rank == own ? 0 : bytes_to(args, rank);
     } else if (phase == COLLECT) {
         ends.to = args->dst + at;
-        ends.from = broadcasts && own == root ? args->src + at
-                    : staged.second           ? staging_slot(args, me, part.second_region, rank)
-                                    : in_heap_of(args, rank, offsets_of(args, me, rank).dst + at);
-        ends.bytes = rank == own ? 0 : ends.bytes;
+        ends.from = own == args->sender ? args->src + at
+                    : staged.second
+                        ? staging_slot(args, me, part.second_region, rank)
+                        : in_heap_of(args, rank, word_from(args, me, rank, IRIS_DST_WORD) + at);
+        ends.bytes = rank == own || !receives(args, own) ? 0 : even_bytes(args, rank);
     } else {
-        ends.to =
-            args->two_shots
-                ? slice_to(args, me, part, rank)
-                : args->dst + (broadcasts ? 0 : (uint64_t)rank * args->piece_bytes) + part.begin;
-        ends.from = piece_from(args, me, staged, part, broadcasts ? root : rank);
+        ends.to = args->two_shots ? slice_to(args, me, part, rank)
+                                  : args->dst + result_offset(args, rank) + part.begin;
+        ends.from = piece_from(args, me, staged, part, sender);
+        ends.bytes = bytes_from(args, sender);
     }
+    ends.bytes = bytes_within(ends.bytes, part.begin, part.end);
     return ends;
-}
-
-IRIS_FUNCTION void copy_part(const call_args *args, thread_place team, enum phase phase, char *to,
-                             const char *from, uint64_t bytes)
-{
-#if IRIS_TARGET_CPU
-    if (is_alone(team) && phase != PUSH && bytes >= LONG_COPY_BYTES && to != from) {
-        if (args->streaming)
-            iris_stream_copy(to, from, bytes);
-        else
-            copy_in_halves(to, from, bytes);
-        return;
-    }
-#endif
-    (void)args, (void)phase;
-    copy_together(team, to, from, bytes);
 }
 
 /* The block's warps share out the ranks, so that all links are busy at once. */
 IRIS_FUNCTION void copy_for_ranks(const call_args *args, thread_place me, staging_use staged,
                                   chunk part, enum phase phase)
 {
-    /* A broadcast has one piece to take, unless that goes on to every rank's staging. */
-    const int has_one = phase == TAKE && kind_of(args) == IRIS_KIND_BROADCAST && !staged.second;
+    /* One sender means one piece to take, unless that goes on to every rank's staging. */
+    const int has_one = phase == TAKE && args->sender >= 0 && !staged.second;
     const uint32_t ranks = has_one ? 1 : (uint32_t)args->dev.num_ranks;
     thread_place team = me;
     team.lanes = is_alone(me) ? 1 : iris_warp_size();
@@ -138,8 +126,9 @@ IRIS_FUNCTION void copy_for_ranks(const call_args *args, thread_place me, stagin
                                IRIS_PIECE_ALIGNMENT;
         const uint64_t at = job / ranks * share;
         if (at < ends.bytes)
-            copy_part(args, team, phase, ends.to + at, ends.from + at,
-                      ends.bytes - at < share ? ends.bytes - at : share);
+            copy_result(ends.to + at, ends.from + at,
+                        ends.bytes - at < share ? ends.bytes - at : share,
+                        args->streaming && phase != PUSH, team.lane, team.lanes);
     }
 }
 
@@ -149,28 +138,30 @@ IRIS_FUNCTION void reduce_pieces(const call_args *args, thread_place me, staging
     iris_collective_shared *shared = me.shared;
     FOR_EACH_RANK_IN_PARALLEL (rank) {
         shared->from[rank] = piece_from(args, me, staged, part, rank);
-        shared->to[rank] = args->two_shots ? slice_to(args, me, part, rank_after(args, rank))
-                                           : args->dst + part.begin;
+        const int receiver = args->receiver < 0 ? rank_after(args, rank) : args->receiver;
+        shared->to[rank] =
+            args->two_shots ? slice_to(args, me, part, receiver) : args->dst + part.begin;
     }
     sync_block(me);
-    reduction work = {shared->from,
-                      shared->to,
-                      args->dev.num_ranks,
-                      staged.second ? args->dev.num_ranks : 1,
-                      bytes_within(args, args->dev.rank, part.begin, part.end),
-                      args->streaming && !staged.first && !args->two_shots,
-                      me.lane,
-                      me.lanes};
-    reduce_for_call(&work, args->signature);
+    iris_reduction work = {shared->from,
+                           shared->to,
+                           inputs_of(args),
+                           staged.second && args->receiver < 0 ? args->dev.num_ranks : 1,
+                           bytes_within(bytes_from(args, args->dev.rank), part.begin, part.end),
+                           args->reducer,
+                           args->streaming && !args->two_shots};
+    reduce(&work, me.lane, me.lanes);
 }
 
-IRIS_FUNCTION chunk chunk_at(const call_args *args, thread_place me, uint64_t bytes, uint32_t index)
+/* Slices that are written ahead of a step's wait need the longer ring. */
+IRIS_FUNCTION chunk chunk_at(thread_place me, staging_use staged, uint64_t bytes, uint32_t index)
 {
-    const uint64_t first = me.block * args->span_bytes, last = first + args->span_bytes,
+    const uint64_t first = me.block * me.span, last = first + me.span,
                    begin = first + index * bytes;
     const chunk part = {begin, begin + bytes < last ? begin + bytes : last,
                         index % IRIS_FIRST_REGIONS,
-                        IRIS_FIRST_REGIONS + index % IRIS_SECOND_REGIONS};
+                        staged.first ? IRIS_FIRST_REGIONS + index % IRIS_SECOND_REGIONS
+                                     : index % IRIS_FIRST_REGIONS};
     return part;
 }
 
@@ -182,8 +173,9 @@ IRIS_FUNCTION int reduces_as_a_pair(const call_args *args, thread_place me)
         return 0;
     const uint64_t bytes = IRIS_SIGNATURE_BYTES(args->signature);
     for (int rank = 0; rank < 2; rank++) {
-        const iris_offsets at = offsets_of(args, me, rank);
-        if (at.src - at.dst < bytes || at.dst - at.src < bytes)
+        const uint64_t apart =
+            word_from(args, me, rank, IRIS_SRC_WORD) - word_from(args, me, rank, IRIS_DST_WORD);
+        if (apart < bytes || 0 - apart < bytes)
             return 0;
     }
     return 1;
@@ -191,15 +183,15 @@ IRIS_FUNCTION int reduces_as_a_pair(const call_args *args, thread_place me)
 
 IRIS_FUNCTION void reduce_both_slices(const call_args *args, thread_place me)
 {
-    const chunk part = chunk_at(args, me, args->span_bytes, 0);
+    const uint64_t begin = me.block * me.span;
     for (int slice = 0; slice < 2; slice++) {
-        const uint64_t at = source_offset(args, slice) + part.begin;
-        const char *const from[] = {in_heap_of(args, 0, offsets_of(args, me, 0).src + at),
-                                    in_heap_of(args, 1, offsets_of(args, me, 1).src + at)};
+        const uint64_t at = source_offset(args, slice) + begin;
+        const char *const from[] = {src_of(args, me, 0) + at, src_of(args, me, 1) + at};
         char *const to = args->dst + at;
-        reduction work = {from, &to, 2, 1, bytes_within(args, slice, part.begin, part.end),
-                          0,    0,   1};
-        reduce_for_call(&work, args->signature);
+        iris_reduction work = {
+            from,          &to, 2, 1, bytes_within(even_bytes(args, slice), begin, begin + me.span),
+            args->reducer, 0};
+        reduce(&work, 0, 1);
     }
 }
 
@@ -224,14 +216,14 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int i
         return await_readers(args, me, step);
     }
     /* Slices that fit are pushed, since the flags behind them also say that the inputs are read. */
-    const int pushes_slices = args->flags_in_data && kind_of(args) == IRIS_KIND_ALL_REDUCE &&
-                              args->span_bytes <= args->slot_bytes;
-    const staging_use staged = {!is_direct, args->two_shots && (!is_direct || pushes_slices)};
-    const uint64_t bytes = staged.first                      ? args->slot_bytes
+    const int pushes_slices =
+        args->flags_in_data && kind_of(args) == IRIS_KIND_ALL_REDUCE && me.span <= args->slot_bytes;
+    const staging_use staged = {
+        !is_direct, args->two_shots && (!is_direct || pushes_slices || args->receiver >= 0)};
+    const uint64_t bytes = staged.first || staged.second     ? args->slot_bytes
                            : is_alone(me) && args->two_shots ? CACHED_CHUNK_BYTES
-                                                             : args->span_bytes;
-    const uint32_t chunks =
-        bytes < args->span_bytes ? (uint32_t)((args->span_bytes + bytes - 1) / bytes) : 1;
+                                                             : me.span;
+    const uint32_t chunks = bytes < me.span ? (uint32_t)((me.span + bytes - 1) / bytes) : 1;
     const int first_phase = staged.first ? PUSH : TAKE,
               last_phase = args->two_shots ? COLLECT : TAKE;
     const uint32_t steps = chunks + (uint32_t)(last_phase - first_phase);
@@ -245,16 +237,16 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int i
                 break;
             if (index >= chunks)
                 continue;
-            if (phase == TAKE && kind_of(args) >= IRIS_KIND_REDUCE_SCATTER)
-                reduce_pieces(args, me, staged, chunk_at(args, me, bytes, index));
+            if (phase == TAKE && IRIS_KIND_REDUCES(kind_of(args)))
+                reduce_pieces(args, me, staged, chunk_at(me, staged, bytes, index));
             else
-                copy_for_ranks(args, me, staged, chunk_at(args, me, bytes, index),
+                copy_for_ranks(args, me, staged, chunk_at(me, staged, bytes, index),
                                (enum phase)phase);
         }
         if (!found && i + 1 < steps)
             signal_step(args, me, ++*step);
     }
-    if (found || staged.first || args->small)
+    if (found || staged.first || me.small)
         return found;
     if (!staged.second)
         return await_readers(args, me, step);
@@ -262,29 +254,62 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int i
     return 0;
 }
 
-IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
+/* Returns false, with nothing counted, if `only_if_small` is set and the call is not. */
+#if IRIS_TARGET_CPU
+static
+#else
+IRIS_FUNCTION
+#endif
+    int
+    run_call(const call_args *args, thread_place me, int only_if_small)
 {
-    const thread_place me = place_of_thread();
-    const int has_words = args->small && args->flags_in_data;
     if (!begin_call(args, me))
-        return;
+        return 1;
     if (me.block == 0 && args->flags_in_data)
         clear_next_mailboxes(args, me);
     if (me.block == 0)
         post(args, me);
-    if (has_words)
+    if (me.small && args->flags_in_data)
         send_words(args, me);
-    uint64_t step = me.shared->step;
+    uint64_t step = me.shared->step, largest = 0;
     uint32_t found = read_envelopes(args, me);
-    if (has_words && !found)
-        found = receive_words(args, me);
+    if (found < FOUND_MISMATCH && is_uneven(args))
+        found |= compare_counts(args, me, &largest);
+    if (found < FOUND_MISMATCH && largest > args->most_in_mailbox) {
+        if (only_if_small)
+            return 0;
+        me.small = 0;
+        me.span = (largest / me.blocks / IRIS_PIECE_ALIGNMENT + 1) * IRIS_PIECE_ALIGNMENT;
+        /* A rank whose own pieces are small has posted without a fence. */
+        if (kind_of(args) == IRIS_KIND_ALL_TO_ALL_UNEVEN && args->flags_in_data && !found)
+            found = finish_step(args, me, ++step);
+    }
+    if (found < FOUND_MISMATCH && me.small)
+        found = args->flags_in_data ? receive_words(args, me) : 0;
     if (found < FOUND_MISMATCH)
         found = move_pieces(args, me, !(found & FOUND_NOT_DIRECT), &step);
     if (found >= FOUND_TIMEOUT)
         withdraw(args, me);
     if (me.lane == 0)
         count_call(args, me, found, step);
+    return 1;
 }
+
+IRIS_KERNEL(iris_collective_kernel, iris_collective_args, args)
+{
+    run_call(args, place_of_thread(args), 0);
+}
+
+#if IRIS_TARGET_CPU
+int iris_run_small_collective(const iris_collective_args *args)
+{
+    iris_collective_shared shared;
+    if (is_uneven(args))
+        return run_call(args, (thread_place){0, 1, 0, 1, &shared, args->piece_bytes, 1}, 1);
+    run_small_and_even(args);
+    return 1;
+}
+#endif
 
 IRIS_KERNEL(iris_signal_kernel, iris_signal_args, args)
 {

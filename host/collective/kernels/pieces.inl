@@ -6,29 +6,71 @@
 #define FOR_EACH_RANK_IN_PARALLEL(rank) \
     for (int rank = (int)me.lane; rank < args->dev.num_ranks; rank += (int)me.lanes)
 
-IRIS_FUNCTION int sends(const call_args *args, int rank)
+IRIS_FUNCTION int is_uneven(const call_args *args)
 {
-    return kind_of(args) != IRIS_KIND_BROADCAST || rank == IRIS_SIGNATURE_ROOT(args->signature);
+    return IRIS_KIND_IS_UNEVEN(kind_of(args));
+}
+
+IRIS_FUNCTION int receives(const call_args *args, int rank)
+{
+    return args->receiver < 0 || rank == args->receiver;
+}
+
+/* In the first of two shots, every rank receives. */
+IRIS_FUNCTION int has_piece(const call_args *args, int sender, int receiver)
+{
+    return (args->sender < 0 || sender == args->sender) &&
+           (args->two_shots || receives(args, receiver)) &&
+           (kind_of(args) != IRIS_KIND_SCAN || sender <= receiver);
+}
+
+/* The last slices may be short. */
+IRIS_FUNCTION uint64_t even_bytes(const call_args *args, int receiver)
+{
+    if (!args->two_shots)
+        return args->piece_bytes;
+    const uint64_t start = (uint64_t)receiver * args->piece_bytes;
+    const uint64_t total = IRIS_SIGNATURE_BYTES(args->signature);
+    return start >= total                      ? 0
+           : total - start < args->piece_bytes ? total - start
+                                               : args->piece_bytes;
+}
+
+IRIS_FUNCTION uint64_t bytes_to(const call_args *args, int rank)
+{
+    return is_uneven(args)                         ? args->sent[rank + 1] - args->sent[rank]
+           : has_piece(args, args->dev.rank, rank) ? even_bytes(args, rank)
+                                                   : 0;
+}
+
+IRIS_FUNCTION uint64_t bytes_from(const call_args *args, int rank)
+{
+    return is_uneven(args)                         ? args->received[rank + 1] - args->received[rank]
+           : has_piece(args, rank, args->dev.rank) ? even_bytes(args, args->dev.rank)
+                                                   : 0;
 }
 
 /* Where the piece for a rank starts in `src`. */
 IRIS_FUNCTION uint64_t source_offset(const call_args *args, int rank)
 {
-    const int kind = kind_of(args);
-    const int scatters =
-        kind == IRIS_KIND_ALL_TO_ALL || kind == IRIS_KIND_REDUCE_SCATTER || args->two_shots;
-    return scatters ? (uint64_t)rank * args->piece_bytes : 0;
+    return !args->scatters && !args->two_shots ? 0
+           : is_uneven(args)                   ? args->sent[rank]
+                                               : (uint64_t)rank * args->piece_bytes;
 }
 
-/* How much of the piece for a rank lies in [begin, end). The last slices may be
- * short. */
-IRIS_FUNCTION uint64_t bytes_within(const call_args *args, int rank, uint64_t begin, uint64_t end)
+/* And that from a rank, in `dst`. */
+IRIS_FUNCTION uint64_t result_offset(const call_args *args, int rank)
 {
-    const uint64_t start = args->two_shots ? source_offset(args, rank) : 0;
-    const uint64_t total = IRIS_SIGNATURE_BYTES(args->signature);
-    end = end < args->piece_bytes ? end : args->piece_bytes;
-    end = start + end < total ? start + end : total;
-    return end > start + begin ? end - start - begin : 0;
+    return !args->gathers    ? 0
+           : is_uneven(args) ? args->received[rank]
+                             : (uint64_t)rank * args->piece_bytes;
+}
+
+/* How much of a piece lies in [begin, end). */
+IRIS_FUNCTION uint64_t bytes_within(uint64_t bytes, uint64_t begin, uint64_t end)
+{
+    end = end < bytes ? end : bytes;
+    return end > begin ? end - begin : 0;
 }
 
 /* The ranks in an order that differs on each, so that no link gets all the traffic at once. */

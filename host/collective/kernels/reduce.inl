@@ -1,53 +1,21 @@
 /* A block reduces several inputs, in order, into one or more outputs. */
 #pragma once
 
-#include "float_mode.inl"
-
-typedef struct reduction {
-    const char *const *from;
-    char *const *to;
-    int inputs, outputs;
-    size_t bytes;
-    int streaming;
-    uint32_t lane, lanes;
-} reduction;
-
-#define AS_IS(value) (value)
-#define SUM(a, b) ((a) + (b))
-#define SUM_32(a, b) ((int32_t)((uint32_t)(a) + (uint32_t)(b)))
-#define SUM_64(a, b) ((int64_t)((uint64_t)(a) + (uint64_t)(b)))
-#define LESSER(a, b) ((b) < (a) ? (b) : (a))
-#define GREATER(a, b) ((b) > (a) ? (b) : (a))
-#define LESSER_OR_NAN(a, b) ((((b) < (a)) | ((b) != (b))) ? (b) : (a))
-#define GREATER_OR_NAN(a, b) ((((b) > (a)) | ((b) != (b))) ? (b) : (a))
-
-/* X(name, dtype, op, T, A, widen, narrow, combine), where T is stored and A is accumulated. */
-#define EACH_OP(X, name, dtype, T, A, widen, narrow, sum, min, max) \
-    X(name##_sum, dtype, IRIS_SUM, T, A, widen, narrow, sum)        \
-    X(name##_min, dtype, IRIS_MIN, T, A, widen, narrow, min)        \
-    X(name##_max, dtype, IRIS_MAX, T, A, widen, narrow, max)
-#define EACH_FLOAT_OP(...) EACH_OP(__VA_ARGS__, SUM, LESSER_OR_NAN, GREATER_OR_NAN)
-#define EACH_REDUCTION(X)                                                                         \
-    EACH_OP(X, reduce_int32, IRIS_INT32, int32_t, int32_t, AS_IS, AS_IS, SUM_32, LESSER, GREATER) \
-    EACH_OP(X, reduce_int64, IRIS_INT64, int64_t, int64_t, AS_IS, AS_IS, SUM_64, LESSER, GREATER) \
-    EACH_FLOAT_OP(X, reduce_fp16, IRIS_FLOAT16, iris_fp16, float, iris_fp16_to_float,             \
-                  iris_float_to_fp16)                                                             \
-    EACH_FLOAT_OP(X, reduce_bf16, IRIS_BFLOAT16, iris_bf16, float, iris_bf16_to_float,            \
-                  iris_float_to_bf16)                                                             \
-    EACH_FLOAT_OP(X, reduce_float, IRIS_FLOAT32, float, float, AS_IS, AS_IS)                      \
-    EACH_FLOAT_OP(X, reduce_double, IRIS_FLOAT64, double, double, AS_IS, AS_IS)
-#define REDUCTION_CODE(dtype, op) (((dtype)-IRIS_INT32) * 4 + (op)-IRIS_SUM)
+#include "arithmetic.inl"
 
 #if IRIS_TARGET_CPU
-
-#include "reduce_alone.inl"
-#define UNROLL
-
-#else
-
-#define UNROLL _Pragma("unroll")
-
+#include "float_mode.inl"
 #endif
+
+#define BITS uint32_t
+
+#if IRIS_TARGET_CPU
+#define UNROLL
+#else
+#define UNROLL _Pragma("unroll")
+#endif
+#define LOOP_OF_COMMON UNROLL
+#define LOOP_OF_RARE IRIS_NO_UNROLL_
 
 /* A thread loads a pack from so many inputs before it uses any, so a reduction among eight ranks
  * takes one round trip. A pack is a vector or, where that would be misaligned, one element. */
@@ -57,21 +25,24 @@ typedef uint16_t __attribute__((may_alias)) half_word;
 
 typedef struct packs {
     iris_vec16 inputs[INPUTS_IN_FLIGHT];
-    iris_vec16 totals[2]; /* as A */
+    iris_vec16 totals[4]; /* as A */
 } packs;
 
-/* Adds inputs from `first` on to the totals. After the last, inputs[0] is the result. */
-#define DEFINE_COMBINING(name, dtype, op, T, A, widen, narrow, combine)                   \
-    IRIS_FUNCTION void name(packs *held, int first, int inputs)                           \
+/* Adds inputs from `first` on to the totals. After the last, inputs[0] is the result. The inputs
+ * move down one by one, so that they stay in registers although the loop is not unrolled. */
+#define DEFINE_COMBINING(name, T, A, widen, combine, finish, narrow, use)                 \
+    IRIS_FUNCTION void combine_##name(packs *held, int first, const iris_reduction *work) \
     {                                                                                     \
         T values[16 / sizeof(T)];                                                         \
         A totals[16 / sizeof(T)];                                                         \
         __builtin_memcpy(totals, held->totals, sizeof totals);                            \
-        UNROLL for (int k = 0; k < INPUTS_IN_FLIGHT; k++)                                 \
+        LOOP_OF_##use for (int k = 0; k < INPUTS_IN_FLIGHT; k++)                          \
         {                                                                                 \
-            if (first + k >= inputs)                                                      \
+            if (first + k >= work->inputs)                                                \
                 break;                                                                    \
-            __builtin_memcpy(values, &held->inputs[k], 16);                               \
+            __builtin_memcpy(values, &held->inputs[0], 16);                               \
+            UNROLL for (int i = 1; i < INPUTS_IN_FLIGHT; i++) held->inputs[i - 1] =       \
+                held->inputs[i];                                                          \
             UNROLL for (size_t e = 0; e < 16 / sizeof(T); e++)                            \
             {                                                                             \
                 const A value = widen(values[e]);                                         \
@@ -79,14 +50,17 @@ typedef struct packs {
             }                                                                             \
         }                                                                                 \
         __builtin_memcpy(held->totals, totals, sizeof totals);                            \
-        UNROLL for (size_t e = 0; e < 16 / sizeof(T); e++) values[e] = narrow(totals[e]); \
+        UNROLL for (size_t e = 0; e < 16 / sizeof(T); e++)                                \
+        {                                                                                 \
+            values[e] = narrow(finish(A, totals[e], (int)work->reducer.divisor));         \
+        }                                                                                 \
         __builtin_memcpy(&held->inputs[0], values, 16);                                   \
     }
-EACH_REDUCTION(DEFINE_COMBINING)
+IRIS_REDUCERS(DEFINE_COMBINING)
 
-#define COMBINING_CASE(name, dtype, op, ...) \
-    case REDUCTION_CODE(dtype, op):          \
-        name(&held, first, work->inputs);    \
+#define COMBINING_CASE(name, ...)           \
+    case iris_reducer_##name:               \
+        combine_##name(&held, first, work); \
         break;
 
 #define LOAD_PACKS(T, pack)                                                  \
@@ -112,14 +86,16 @@ IRIS_FUNCTION void store_pack(char *to, iris_vec16 pack, size_t width)
         *(iris_word64_ *)(void *)to = pack.low;
     else if (width == 4)
         *(iris_word32_ *)(void *)to = (uint32_t)pack.low;
-    else
+    else if (width == 2)
         *(half_word *)(void *)to = (uint16_t)pack.low;
+    else
+        *to = (char)pack.low;
 }
 
-IRIS_FUNCTION void reduce_pack(const reduction *work, int code, size_t at, size_t width)
+IRIS_FUNCTION void reduce_pack(const iris_reduction *work, size_t at, size_t width)
 {
     packs held;
-    held.totals[0] = held.totals[1] = held.inputs[0] = pack_of(0);
+    held.totals[0] = held.totals[1] = held.totals[2] = held.totals[3] = held.inputs[0] = pack_of(0);
     IRIS_NO_UNROLL_ for (int first = 0; first < work->inputs; first += INPUTS_IN_FLIGHT)
     {
         if (width == 16) {
@@ -128,11 +104,13 @@ IRIS_FUNCTION void reduce_pack(const reduction *work, int code, size_t at, size_
             LOAD_PACKS(iris_word64_, pack_of(loaded))
         } else if (width == 4) {
             LOAD_PACKS(iris_word32_, pack_of(loaded))
-        } else {
+        } else if (width == 2) {
             LOAD_PACKS(half_word, pack_of(loaded))
+        } else {
+            LOAD_PACKS(uint8_t, pack_of(loaded))
         }
-        switch (code) {
-            EACH_REDUCTION(COMBINING_CASE)
+        switch (work->reducer.code) {
+            IRIS_REDUCERS(COMBINING_CASE)
         default:
             break;
         }
@@ -151,36 +129,77 @@ IRIS_FUNCTION uintptr_t address_bits(const char *const *pointers, int count)
     return bits;
 }
 
-IRIS_FUNCTION void reduce_together(const reduction *work, int dtype, int op)
+IRIS_FUNCTION void reduce_together(const iris_reduction *work, uint32_t lane, uint32_t lanes)
 {
-    const size_t element = dtype == IRIS_FLOAT16 || dtype == IRIS_BFLOAT16 ? 2
-                           : dtype == IRIS_INT32 || dtype == IRIS_FLOAT32  ? 4
-                                                                           : 8;
+    const size_t element = work->reducer.element_bytes;
     const uintptr_t addresses = address_bits(work->from, work->inputs) |
                                 address_bits((const char *const *)work->to, work->outputs);
     const size_t vectors = addresses % 16 == 0 ? work->bytes / 16 : 0;
-    IRIS_NO_UNROLL_ for (size_t i = iris_afresh_(work->lane);; i += work->lanes)
+    IRIS_NO_UNROLL_ for (size_t i = iris_afresh_(lane);; i += lanes)
     {
         const size_t at = i < vectors ? 16 * i : 16 * vectors + (i - vectors) * element;
         if (at >= work->bytes)
             break;
-        reduce_pack(work, REDUCTION_CODE(dtype, op), at, i < vectors ? 16 : element);
+        reduce_pack(work, at, i < vectors ? 16 : element);
     }
 }
 
-IRIS_FUNCTION void reduce(reduction *work, int dtype, int op)
+/* Quotients and remainders are summed apart, so that nothing overflows. Signed elements are first
+ * moved up by half of their range. The result rounds towards zero. */
+IRIS_FUNCTION void average_integers(const iris_reduction *work, uint32_t lane, uint32_t lanes)
 {
-    const float_mode mode = enter_default_float_mode();
-#if IRIS_TARGET_CPU
-    if (work->lanes == 1) {
-        /* Streaming stores need alignment. */
-        work->streaming =
-            work->streaming && address_bits((const char *const *)work->to, work->outputs) % 16 == 0;
-        reduce_alone(work, REDUCTION_CODE(dtype, op));
-    } else
-#endif
+    const uint32_t element = work->reducer.element_bytes, inputs = (uint32_t)work->inputs;
+    const uint64_t half = (uint64_t)(work->reducer.code == iris_reducer_average_signed)
+                          << (8 * element - 1);
+    IRIS_NO_UNROLL_ for (size_t at = (size_t)lane * element; at < work->bytes;
+                         at += (size_t)lanes * element)
     {
-        reduce_together(work, dtype, op);
+        uint64_t mean = 0;
+        uint32_t rest = 0;
+        IRIS_NO_UNROLL_ for (uint32_t input = 0; input < inputs; input++)
+        {
+            const void *from = work->from[input] + at;
+            const uint64_t value = half ^ (element == 8   ? *(const iris_word64_ *)from
+                                           : element == 4 ? *(const iris_word32_ *)from
+                                           : element == 2 ? *(const half_word *)from
+                                                          : *(const uint8_t *)from);
+            mean += value / inputs;
+            rest += (uint32_t)(value % inputs);
+        }
+        mean += rest / inputs;
+        mean += mean < half && rest % inputs;
+        IRIS_NO_UNROLL_ for (int output = 0; output < work->outputs; output++)
+        {
+            store_pack(work->to[output] + at, pack_of(mean ^ half), element);
+        }
     }
+}
+
+#if IRIS_TARGET_CPU
+/* Only a stand-in for a GPU has several lanes, so one copy of this is enough. */
+__attribute__((noinline)) static void reduce_in_lanes(const iris_reduction *work, uint32_t lane,
+                                                      uint32_t lanes)
+{
+    reduce_together(work, lane, lanes);
+}
+#endif
+
+IRIS_FUNCTION void reduce(iris_reduction *work, uint32_t lane, uint32_t lanes)
+{
+    if (work->reducer.code >= iris_reducer_average_signed) {
+        average_integers(work, lane, lanes);
+        return;
+    }
+#if IRIS_TARGET_CPU
+    const float_mode mode = enter_default_float_mode();
+    work->streaming =
+        work->streaming && address_bits((const char *const *)work->to, work->outputs) % 16 == 0;
+    if (lanes == 1)
+        iris_reduce_alone(work);
+    else
+        reduce_in_lanes(work, lane, lanes);
     restore_float_mode(mode);
+#else
+    reduce_together(work, lane, lanes);
+#endif
 }

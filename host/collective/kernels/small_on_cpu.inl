@@ -8,34 +8,32 @@
 /* A few lines are worth moving between cores ahead of time. More only get in each other's way. */
 #define MOST_PREFETCHED_BYTES (5 * (uint64_t)LINE_BYTES)
 
-IRIS_FUNCTION void post_alone(const call_args *args, iris_envelope envelope)
+IRIS_FUNCTION void post_alone(const call_args *args, uint64_t call)
 {
     const int own = args->dev.rank, ranks = args->dev.num_ranks;
-    const uint64_t bytes = sends(args, own) ? args->piece_bytes : 0,
-                   stride = source_offset(args, 1);
-    const iris_envelope *box = mailbox_in(args, envelope.call, own);
+    const uint64_t *box = mailbox_in(args, call, own), stride = source_offset(args, 1);
     for (int rank = 0; rank < ranks; rank++) {
         if (rank == own)
             continue;
-        iris_envelope *theirs = (iris_envelope *)(void *)on_rank(args, box, rank);
-        if (bytes)
-            __builtin_memcpy(payload_of(args, theirs), args->src + (uint64_t)rank * stride, bytes);
-        __atomic_store_n(&theirs->signature, envelope.signature, __ATOMIC_RELEASE);
+        uint64_t *theirs = (uint64_t *)(void *)on_rank(args, box, rank);
+        if (args->piece_bytes && has_piece(args, own, rank))
+            __builtin_memcpy(payload_of(args, theirs), args->src + (uint64_t)rank * stride,
+                             args->piece_bytes);
+        __atomic_store_n(theirs, with_sense(args->signature, call), __ATOMIC_RELEASE);
     }
 }
 
 /* Whether a rank's envelope comes soon, and is for the same call. A short payload is fetched while
  * waiting, so that it arrives with the flag instead of after it. */
-IRIS_FUNCTION int agrees_soon(const call_args *args, iris_envelope own, int rank)
+IRIS_FUNCTION int agrees_soon(const call_args *args, uint64_t call, int rank)
 {
-    const iris_envelope *box = mailbox_in(args, own.call, rank);
+    const uint64_t *box = mailbox_in(args, call, rank), own = with_sense(args->signature, call);
     const uint64_t used = args->payload_offset + args->piece_bytes;
-    const int prefetches = used > LINE_BYTES && used <= MOST_PREFETCHED_BYTES && sends(args, rank);
+    const int prefetches =
+        used > LINE_BYTES && used <= MOST_PREFETCHED_BYTES && has_piece(args, rank, args->dev.rank);
     uint64_t differences;
     for (uint64_t polls = 0;
-         (differences = __atomic_load_n(&box->signature, __ATOMIC_ACQUIRE) ^ own.signature) &
-         IRIS_SENSE_BIT;
-         polls++) {
+         (differences = __atomic_load_n(box, __ATOMIC_ACQUIRE) ^ own) & IRIS_SENSE_BIT; polls++) {
         if (polls >= args->dev.spins_ / 8)
             return 0;
         if (!prefetches)
@@ -51,7 +49,7 @@ IRIS_FUNCTION int agrees_soon(const call_args *args, iris_envelope own, int rank
 __attribute__((noinline)) static int agrees_in_the_end(const call_args *args)
 {
     iris_collective_shared shared;
-    const thread_place me = {.lanes = 1, .blocks = 1, .shared = &shared};
+    const thread_place me = {.lanes = 1, .blocks = 1, .shared = &shared, .small = 1};
     if (!begin_call(args, me))
         return 0;
     const uint32_t found = read_envelopes(args, me);
@@ -76,38 +74,36 @@ IRIS_FUNCTION void claim_mailboxes(const call_args *args, uint64_t call)
 
 IRIS_FUNCTION void take_payloads(const call_args *args, uint64_t call)
 {
-    const int own = args->dev.rank, ranks = args->dev.num_ranks, kind = kind_of(args);
+    const int own = args->dev.rank, ranks = args->dev.num_ranks;
     const uint64_t bytes = args->piece_bytes;
     const char *from[IRIS_MAX_MAPPED];
     for (int rank = 0; rank < ranks; rank++)
         from[rank] = payload_of(args, mailbox_in(args, call, rank));
     from[own] = args->src + source_offset(args, own);
 
-    if (kind >= IRIS_KIND_REDUCE_SCATTER) {
-        reduction work = {from, &args->dst, ranks, 1, bytes, .lanes = 1};
-        reduce_for_call(&work, args->signature);
-    } else if (kind == IRIS_KIND_BROADCAST) {
-        iris_copy_lanes_(args->dst, from[IRIS_SIGNATURE_ROOT(args->signature)], bytes, 0, 1);
+    if (IRIS_KIND_REDUCES(kind_of(args))) {
+        reduce(&(iris_reduction){from, &args->dst, inputs_of(args), 1, bytes, args->reducer}, 0, 1);
+    } else if (args->sender >= 0) {
+        iris_copy_lanes_(args->dst, from[args->sender], bytes, 0, 1);
     } else {
         for (int rank = 0; rank < ranks; rank++)
             iris_copy_lanes_(args->dst + (uint64_t)rank * bytes, from[rank], bytes, 0, 1);
     }
 }
 
-void iris_run_small_collective(const iris_collective_args *args)
+IRIS_FUNCTION void run_small_and_even(const call_args *args)
 {
     const uint64_t call = args->state->calls + 1;
-    const iris_envelope envelope = {with_sense(args->signature, call), call};
     int agreed = !args->state->failure;
     (void)iris_fifo_sync_(&args->dev);
     if (agreed)
-        post_alone(args, envelope);
+        post_alone(args, call);
     for (int distance = 1; distance < args->dev.num_ranks && agreed; distance++)
-        agreed = agrees_soon(args, envelope, rank_after(args, distance));
+        agreed = agrees_soon(args, call, rank_after(args, distance));
     if (!agreed && !agrees_in_the_end(args))
         return;
-    args->state->calls = envelope.call;
-    claim_mailboxes(args, envelope.call + 1);
-    if (args->piece_bytes)
-        take_payloads(args, envelope.call);
+    args->state->calls = call;
+    claim_mailboxes(args, call + 1);
+    if (args->piece_bytes && receives(args, args->dev.rank))
+        take_payloads(args, call);
 }

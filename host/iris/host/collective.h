@@ -59,19 +59,45 @@ IRIS_API iris_status iris_all_gather(iris_context *ctx, void *dst, const void *s
 IRIS_API iris_status iris_all_to_all(iris_context *ctx, void *dst, const void *src, size_t bytes,
                                      iris_stream stream);
 
-/* Names the elements of this rank's later broadcasts, all-gathers and all-to-alls as NumPy and
- * PyTorch do, so that ranks with different types get a mismatch. NULL, the default, is plain bytes.
- * Bool and the usual integer, floating and complex types are always told apart. Other names share
- * twelve codes, so two of those may pass for one. It is local, but for the thread that makes the
- * collective calls. */
+/* iris_all_gather(), but only the root has a `dst`. */
+IRIS_API iris_status iris_gather(iris_context *ctx, void *dst, const void *src, size_t bytes,
+                                 int root, iris_stream stream);
+
+/* `dst` is this rank's piece of the root's `src`. In place, on the root: dst is its piece. */
+IRIS_API iris_status iris_scatter(iris_context *ctx, void *dst, const void *src, size_t bytes,
+                                  int root, iris_stream stream);
+
+/* The uneven calls take a size for each rank, in host memory that is read before they return. The
+ * pieces lie one after another, and may be empty. If any two ranks disagree on a piece, all get a
+ * mismatch. */
+
+/* Rank r gives `bytes[r]`. In place: src is this rank's piece. */
+IRIS_API iris_status iris_all_gather_uneven(iris_context *ctx, void *dst, const void *src,
+                                            const size_t *bytes, iris_stream stream);
+
+/* This rank gets `dst_bytes[r]` from rank r, and gives it `src_bytes[r]`. It has no in-place form.
+ */
+IRIS_API iris_status iris_all_to_all_uneven(iris_context *ctx, void *dst, const void *src,
+                                            const size_t *dst_bytes, const size_t *src_bytes,
+                                            iris_stream stream);
+
+/* Names the elements that this thread's later calls on `ctx` move, as NumPy and PyTorch do, so that
+ * ranks with different types get a mismatch. It holds until the thread names others, for any
+ * context. NULL, the default, is plain bytes. Bool and the usual integer, floating and complex
+ * types are always told apart. Other names share 108 codes, so two of those may pass for one. */
 IRIS_API void iris_set_element_type(iris_context *ctx, const char *name);
 
-/* Reductions combine the ranks in order, so they give the same bits on every rank and in every run,
- * whatever a thread's rounding or flush-to-zero mode.
- * Half types accumulate in float, integers wrap around, and a NaN wins min and max.
+/* Reductions combine the ranks in order, so an element's bits are the same on every rank, in every
+ * run and at every size, whatever a thread's rounding or flush-to-zero mode.
+ *
+ * - Floats of 8 and 16 bits accumulate in float, and are rounded once, as <iris/device.h> does. A
+ * NaN wins min and max, and every NaN in a result has the same bits. There are no bitwise ops.
+ * - Integer sums and products wrap around. An average is exact, and rounds towards zero.
+ * - For bool, sum and max are "or", and product and min are "and". There is no average.
  *
  * Across hosts they combine each host's ranks in order, round that to the type, and then combine
- * the hosts in order. So a sum of floats also depends on how the ranks are placed. */
+ * the hosts in order. An average divides before that rounding. So a sum of floats also depends on
+ * how the ranks are placed. A scan does not. */
 
 /* `dst` is the reduction of this rank's piece of every `src`; a piece has `count` elements. In
  * place: dst is this rank's piece. */
@@ -82,5 +108,19 @@ IRIS_API iris_status iris_reduce_scatter(iris_context *ctx, void *dst, const voi
 /* In place: dst == src. */
 IRIS_API iris_status iris_all_reduce(iris_context *ctx, void *dst, const void *src, size_t count,
                                      iris_dtype dtype, iris_op op, iris_stream stream);
+
+/* iris_reduce_scatter(), where the piece of rank r has `counts[r]` elements. */
+IRIS_API iris_status iris_reduce_scatter_uneven(iris_context *ctx, void *dst, const void *src,
+                                                const size_t *counts, iris_dtype dtype, iris_op op,
+                                                iris_stream stream);
+
+/* iris_all_reduce(), but only the root has a `dst`. */
+IRIS_API iris_status iris_reduce(iris_context *ctx, void *dst, const void *src, size_t count,
+                                 iris_dtype dtype, iris_op op, int root, iris_stream stream);
+
+/* `dst` is the reduction of the `src` of ranks 0 up to this one. There is no average. In place:
+ * dst == src. */
+IRIS_API iris_status iris_scan(iris_context *ctx, void *dst, const void *src, size_t count,
+                               iris_dtype dtype, iris_op op, iris_stream stream);
 
 #endif

@@ -1,0 +1,22 @@
+/* The words of the table in reducers.h. */
+#pragma once
+
+#include "reducers.h"
+
+#include <iris/kernel.h>
+
+#define AS_IS(value) (value)
+#define SUM(a, b) ((a) + (b))
+#define PRODUCT(a, b) ((a) * (b))
+#define BIT_AND(a, b) ((a) & (b))
+#define BIT_OR(a, b) ((a) | (b))
+#define BIT_XOR(a, b) ((a) ^ (b))
+#define LESSER(a, b) ((b) < (a) ? (b) : (a))
+#define GREATER(a, b) ((b) > (a) ? (b) : (a))
+#define LESSER_OR_NAN(a, b) ((((b) < (a)) | ((b) != (b))) ? (b) : (a))
+#define GREATER_OR_NAN(a, b) ((((b) > (a)) | ((b) != (b))) ? (b) : (a))
+
+/* Which of two NaNs survives a sum is up to the compiler, and may differ between its loops. */
+#define KEPT(A, total, divisor) (total)
+#define ONE_NAN(A, total, divisor) ((total) != (total) ? (A)__builtin_nanf("") : (total))
+#define DIVIDED(A, total, divisor) ONE_NAN(A, (total) / (A)(divisor), divisor)
