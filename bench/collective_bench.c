@@ -1,87 +1,72 @@
-/* Times each collective over a range of sizes. Sizes and bandwidths are defined as in nccl-
- * tests. */
+/* Times each collective, and messages, over a range of sizes. Sizes and bandwidths are defined as
+ * in nccl-tests. */
+#include "collective_calls.h"
 #include "harness/check.h"
 #include "harness/trial.h"
-
-#ifdef BENCH_HAVE_MPI
-#include <mpi.h>
-#endif
 
 #include <string.h>
 #include <time.h>
 
-enum kind {
-    BARRIER,
-    STREAM_BARRIER,
-    BROADCAST,
-    ALL_GATHER,
-    ALL_TO_ALL,
-    REDUCE_SCATTER,
-    ALL_REDUCE
-};
+static const char *const names[] = {"barrier",
+                                    "stream_barrier",
+                                    "send",
+                                    "exchange",
+                                    "broadcast",
+                                    "gather",
+                                    "scatter",
+                                    "all_gather",
+                                    "all_to_all",
+                                    "all_gather_uneven",
+                                    "all_to_all_uneven",
+                                    "reduce_scatter_uneven",
+                                    "reduce_scatter",
+                                    "reduce",
+                                    "scan",
+                                    "all_reduce"};
 
-static const char *const names[] = {"barrier",    "stream_barrier", "broadcast", "all_gather",
-                                    "all_to_all", "reduce_scatter", "all_reduce"};
-
-typedef struct work_item {
-    bench_cell cell; /* first, so that the functions of bench_compare() find the rest */
-    enum kind kind;
-    size_t piece, src_bytes, dst_bytes;
-    bool on_gpu;
-    int root;
-} work_item;
-
-static iris_status call_iris(const work_item *work, iris_stream stream)
+static bool scatters(enum kind kind)
 {
-    const bench_cell *cell = &work->cell;
-    char *dst = cell->buffer;
-    const char *src = cell->second_buffer;
-    const size_t count = work->piece / cell->datatype->size;
-    switch (work->kind) {
-    case BARRIER:
-        return iris_barrier(cell->ctx);
-    case STREAM_BARRIER:
-        return iris_stream_barrier(cell->ctx, stream);
-    case BROADCAST:
-        return iris_broadcast(cell->ctx, dst, dst, work->piece, work->root, stream);
-    case ALL_GATHER:
-        return iris_all_gather(cell->ctx, dst, src, work->piece, stream);
-    case ALL_TO_ALL:
-        return iris_all_to_all(cell->ctx, dst, src, work->piece, stream);
-    case REDUCE_SCATTER:
-        return iris_reduce_scatter(cell->ctx, dst, src, count, cell->datatype->dtype, IRIS_SUM,
-                                   stream);
-    default:
-        return iris_all_reduce(cell->ctx, dst, src, count, cell->datatype->dtype, IRIS_SUM, stream);
-    }
+    return kind == SCATTER || kind == ALL_TO_ALL ||
+           (kind >= ALL_TO_ALL_UNEVEN && kind <= REDUCE_SCATTER);
 }
 
-/* MPI's default error handler ends the job. The harness allows --baseline only where this works. */
-static void call_mpi(const work_item *work)
+/* The elements that one rank has for another. Uneven pieces are a quarter above and below the mean
+ * in turn. */
+static size_t count_of(const work_item *work, int sender, int receiver)
 {
-#ifdef BENCH_HAVE_MPI
-    const iris_dtype dtype = work->cell.datatype->dtype;
-    MPI_Datatype type = dtype == IRIS_FLOAT32 ? MPI_FLOAT
-                        : dtype == IRIS_INT32 ? MPI_INT32_T
-                                              : MPI_INT64_T;
-    char *dst = work->cell.buffer;
-    const char *src = work->cell.second_buffer;
-    const int count = (int)(work->piece / work->cell.datatype->size);
-    if (work->kind <= STREAM_BARRIER)
-        MPI_Barrier(MPI_COMM_WORLD);
-    else if (work->kind == BROADCAST)
-        MPI_Bcast(dst, count, type, work->root, MPI_COMM_WORLD);
-    else if (work->kind == ALL_GATHER)
-        MPI_Allgather(src, count, type, dst, count, type, MPI_COMM_WORLD);
-    else if (work->kind == ALL_TO_ALL)
-        MPI_Alltoall(src, count, type, dst, count, type, MPI_COMM_WORLD);
-    else if (work->kind == REDUCE_SCATTER)
-        MPI_Reduce_scatter_block(src, dst, count, type, MPI_SUM, MPI_COMM_WORLD);
-    else
-        MPI_Allreduce(src, dst, count, type, MPI_SUM, MPI_COMM_WORLD);
-#else
-    (void)work;
-#endif
+    const enum kind kind = work->kind;
+    if (kind >= ALL_GATHER_UNEVEN && kind <= REDUCE_SCATTER_UNEVEN) {
+        const int turn = (kind != REDUCE_SCATTER_UNEVEN ? sender : 0) +
+                         (kind != ALL_GATHER_UNEVEN ? receiver : 0);
+        const size_t change = (work->count + 2) / 4;
+        return turn % 2 ? work->count + change : work->count - change;
+    }
+    const bool has_piece = kind <= EXCHANGE ? receiver == partner_of(work, sender)
+                           : kind == BROADCAST || kind == SCATTER ? sender == work->root
+                           : kind == GATHER || kind == REDUCE     ? receiver == work->root
+                                                              : kind != SCAN || sender <= receiver;
+    return has_piece ? work->count : 0;
+}
+
+static void lay_out(work_item *work)
+{
+    const int own = work->cell.dev.rank;
+    const size_t element = work->cell.datatype->size;
+    const bool sums = work->kind >= REDUCE_SCATTER_UNEVEN;
+    size_t src_count = 0, dst_count = 0;
+    for (int rank = 0; rank < work->cell.dev.num_ranks; rank++) {
+        const size_t to = count_of(work, own, rank), from = count_of(work, rank, own);
+        work->sent[rank] = sums ? to : to * element;
+        work->received[rank] = from * element;
+        work->mpi_counts[0][rank] = (int)to;
+        work->mpi_counts[1][rank] = (int)from;
+        work->mpi_starts[0][rank] = (int)src_count;
+        work->mpi_starts[1][rank] = (int)dst_count;
+        src_count = scatters(work->kind) ? src_count + to : to ? to : src_count;
+        dst_count = !sums ? dst_count + from : from ? from : dst_count;
+    }
+    work->src_bytes = src_count * element;
+    work->cell.bytes = work->dst_bytes = dst_count * element;
 }
 
 /* Small whole numbers, so that every sum is exact in every type. */
@@ -94,14 +79,22 @@ static uint64_t input_value(const work_item *work, size_t index, int rank)
 
 static uint64_t output_value(const work_item *work, size_t index)
 {
-    const size_t count = work->piece / work->cell.datatype->size,
-                 own = (size_t)work->cell.dev.rank * count;
+    const int own = work->cell.dev.rank;
+    const bool sums = work->kind >= REDUCE_SCATTER_UNEVEN;
     uint64_t sum = 0;
-    if (work->kind <= ALL_TO_ALL)
-        return input_value(work, index % count + (work->kind == ALL_TO_ALL ? own : 0),
-                           work->kind == BROADCAST ? work->root : (int)(index / count));
-    for (int rank = 0; rank < work->cell.dev.num_ranks; rank++)
-        sum += input_value(work, index + (work->kind == REDUCE_SCATTER ? own : 0), rank);
+    for (int sender = 0; sender < work->cell.dev.num_ranks; sender++) {
+        const size_t count = count_of(work, sender, own);
+        if (index >= count) {
+            index -= sums ? 0 : count;
+            continue;
+        }
+        size_t start = 0;
+        for (int rank = 0; rank < own && scatters(work->kind); rank++)
+            start += count_of(work, sender, rank);
+        sum += input_value(work, start + index, sender);
+        if (!sums)
+            break;
+    }
     return sum;
 }
 
@@ -125,17 +118,24 @@ static void write_outputs(const bench_cell *cell, size_t offset, size_t bytes, v
 /* A broadcast is in place, as MPI's is, and only its root has an input. */
 static char *input_of(const work_item *work)
 {
-    if (work->kind != BROADCAST)
-        return work->cell.second_buffer;
-    return work->cell.dev.rank == work->root ? work->cell.buffer : NULL;
+    return !work->src_bytes ? NULL : work->kind == BROADCAST ? work->dst : work->src;
+}
+
+/* The cell, as the context that holds the buffers sees it. */
+static work_item at_owner(const work_item *work)
+{
+    work_item seen = *work;
+    seen.cell.buffer = work->dst;
+    seen.cell.ctx = work->owner;
+    return seen;
 }
 
 static iris_status reset_buffers(const work_item *work)
 {
-    const bench_cell *cell = &work->cell;
-    BENCH_TRY(iris_memset(cell->ctx, cell->buffer, 0, bench_padded(work->dst_bytes), cell->dev.rank,
-                          NULL));
-    return input_of(work) ? bench_fill(cell, input_of(work), work->src_bytes, write_inputs)
+    const work_item seen = at_owner(work);
+    BENCH_TRY(iris_memset(work->owner, work->dst, 0, bench_padded(work->dst_bytes),
+                          work->cell.dev.rank, NULL));
+    return input_of(work) ? bench_fill(&seen.cell, input_of(work), work->src_bytes, write_inputs)
                           : IRIS_OK;
 }
 
@@ -145,8 +145,7 @@ static iris_status rewrite_input(const work_item *work, size_t call, iris_stream
     const int byte = 0x30 + (int)(call % 16);
     char *input = input_of(work);
     if (input && stream)
-        return iris_memset(work->cell.ctx, input, byte, work->src_bytes, work->cell.dev.rank,
-                           stream);
+        return iris_memset(work->owner, input, byte, work->src_bytes, work->cell.dev.rank, stream);
     if (input)
         memset(input, byte, work->src_bytes);
     return IRIS_OK;
@@ -159,6 +158,25 @@ static double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
+static size_t pieces_of(const work_item *work)
+{
+    return work->kind >= GATHER && work->kind <= REDUCE_SCATTER ? (size_t)work->cell.dev.num_ranks
+                                                                : 1;
+}
+
+static size_t whole_bytes(const work_item *work)
+{
+    return work->count * work->cell.datatype->size * pieces_of(work);
+}
+
+/* Every rank's buffers are large enough for its turn as the root. */
+static void rotate_root(work_item *work)
+{
+    work->root = (work->root + 1) % work->cell.dev.num_ranks;
+    if (work->kind == BROADCAST || work->kind == SCATTER)
+        work->src_bytes = work->root == work->cell.dev.rank ? whole_bytes(work) : 0;
+}
+
 /* The time of one call, from many back to back, on the slowest rank. On a CPU they run in the
  * calling thread, as MPI's do. */
 static iris_status time_calls(const bench_trial *run, work_item *work, bool with_mpi,
@@ -166,7 +184,7 @@ static iris_status time_calls(const bench_trial *run, work_item *work, bool with
 {
     const bench_cell *cell = &work->cell;
     const size_t most = work->on_gpu || !bench_maps_all(cell->ctx) ? 20 : 2000,
-                 fitting = ((size_t)16 << 20) / (work->dst_bytes + 1) + 1;
+                 fitting = ((size_t)16 << 20) / (whole_bytes(work) + 1) + 1;
     const size_t calls = fitting < most ? fitting : most;
     iris_stream stream = work->on_gpu ? cell->stream : NULL;
     double own, all[IRIS_MAX_MAPPED];
@@ -175,8 +193,8 @@ static iris_status time_calls(const bench_trial *run, work_item *work, bool with
         BENCH_TRY(iris_event_record(cell->ctx, run->start, stream));
     const double start = now();
     for (size_t i = 0; i < calls; i++) {
-        if (run->flags->rotate_root && ++work->root == cell->dev.num_ranks)
-            work->root = 0;
+        if (run->flags->rotate_root)
+            rotate_root(work);
         if (run->flags->fresh)
             BENCH_TRY(rewrite_input(work, i, stream));
         if (with_mpi)
@@ -192,7 +210,7 @@ static iris_status time_calls(const bench_trial *run, work_item *work, bool with
     BENCH_TRY(iris_host_all_gather(cell->ctx, all, &own, sizeof own));
     for (int rank = 0; rank < cell->dev.num_ranks; rank++)
         own = all[rank] > own ? all[rank] : own;
-    *seconds = own / (double)calls;
+    *seconds = own / (double)calls / (work->kind == SEND ? 2 : 1);
     return IRIS_OK;
 }
 
@@ -206,38 +224,40 @@ static iris_status validate(const bench_trial *run, const work_item *work, bool 
         call_mpi(work);
     else
         BENCH_TRY(call_iris(work, NULL));
-    BENCH_TRY(bench_compare(&work->cell, write_outputs, &verdict));
+    const work_item seen = at_owner(work);
+    BENCH_TRY(bench_compare(&seen.cell, write_outputs, &verdict));
     snprintf(what, sizeof what, "%s%s of %s", with_mpi ? "MPI's " : "", names[work->kind],
-             BENCH_SIZE(work->dst_bytes));
+             BENCH_SIZE(whole_bytes(work)));
     return bench_share_verdict(run, &verdict, what);
 }
 
 static void add_results(const bench_trial *run, const work_item *work)
 {
     const size_t timed = run->flags->experiments;
-    const size_t bytes = work->src_bytes > work->dst_bytes ? work->src_bytes : work->dst_bytes;
+    const size_t bytes = whole_bytes(work);
     const double ranks = work->cell.dev.num_ranks, seconds = bench_median(run->times, timed);
     double *values = bench_add_row(&run->results->table, names[work->kind], bytes);
     values[0] = seconds * 1e6;
     values[1] = seconds > 0 ? (double)bytes / seconds / 1e9 : 0;
-    values[2] =
-        values[1] *
-        (work->kind == BROADCAST ? 1 : (work->kind == ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks);
+    values[2] = values[1] * (work->kind == ALL_REDUCE ? 2 * (ranks - 1) / ranks
+                             : pieces_of(work) > 1    ? (ranks - 1) / ranks
+                                                      : 1);
     if (run->flags->baseline) {
         values[3] = bench_median(run->times + timed, timed) * 1e6;
         values[4] = values[3] / values[0];
     }
 }
 
-static iris_status measure(const bench_trial *run, enum kind kind, size_t bytes, bool on_gpu)
+static iris_status measure(const bench_trial *run, work_item work, size_t bytes)
 {
-    const size_t ranks = (size_t)run->cell.dev.num_ranks, element = run->cell.datatype->size;
-    const size_t pieces = kind >= ALL_GATHER && kind <= REDUCE_SCATTER ? ranks : 1;
-    work_item work = {run->cell, kind, bytes / pieces / element * element, .on_gpu = on_gpu};
-    if (bytes && !work.piece)
+    const enum kind kind = work.kind;
+    work.count = bytes / pieces_of(&work) / run->cell.datatype->size;
+    /* With an odd number of ranks, some have one more of the larger pieces. */
+    if (kind == ALL_TO_ALL_UNEVEN && run->cell.dev.num_ranks % 2)
+        work.count -= work.count / 4;
+    if (bytes && !work.count)
         return IRIS_OK;
-    work.src_bytes = kind == ALL_GATHER ? work.piece : pieces * work.piece;
-    work.cell.bytes = work.dst_bytes = kind == REDUCE_SCATTER ? work.piece : pieces * work.piece;
+    lay_out(&work);
     work.cell.pattern.seed = bench_seed(run->results->table.rows);
     bench_show_progress(run, "%s of %s", names[kind], BENCH_SIZE(bytes));
     BENCH_TRY(reset_buffers(&work));
@@ -253,41 +273,81 @@ static iris_status measure(const bench_trial *run, enum kind kind, size_t bytes,
         }
     }
     add_results(run, &work);
+    lay_out(&work);
     for (uint64_t library = 0; run->flags->validate && bytes && library < libraries; library++)
         BENCH_TRY(validate(run, &work, library));
     return IRIS_OK;
+}
+
+static bool is_chosen(const char *list, const char *name)
+{
+    for (const char *word = list; word; word = strchr(word, ',') ? strchr(word, ',') + 1 : NULL)
+        if (strcspn(word, ",") == strlen(name) && strncmp(word, name, strlen(name)) == 0)
+            return true;
+    return !list;
+}
+
+static iris_status measure_all(const bench_trial *run, work_item work)
+{
+    for (work.kind = BARRIER; work.kind <= ALL_REDUCE; work.kind++) {
+        if (!is_chosen(run->flags->collective, names[work.kind]))
+            continue;
+        for (size_t bytes = 8; work.kind > STREAM_BARRIER && bytes < run->cell.bytes;
+             bytes *= bytes == 8 ? 2 : 4)
+            BENCH_TRY(measure(run, work, bytes));
+        BENCH_TRY(measure(run, work, work.kind > STREAM_BARRIER ? run->cell.bytes : 0));
+    }
+    return IRIS_OK;
+}
+
+static int all_gather(void *ctx, void *all, const void *mine, size_t bytes, double timeout)
+{
+    (void)timeout;
+    return (int)iris_host_all_gather(ctx, all, mine, bytes);
+}
+
+/* Memory outside the heap comes from a second context, which serves any backend. */
+static iris_status measure_outside(const bench_trial *run, work_item work,
+                                   const iris_rank_info *info)
+{
+    const size_t bytes = bench_padded(run->cell.bytes);
+    const iris_options options = {sizeof options, 2 * bytes + 512, .backend = info->backend,
+                                  .log = "off", .gpu = work.on_gpu ? IRIS_GPU(info->gpu) : 0};
+    BENCH_TRY(iris_init(run->cell.dev.rank, run->cell.dev.num_ranks, all_gather, run->cell.ctx,
+                        &options, &work.owner));
+    iris_status status = iris_alloc(work.owner, bytes, (void **)&work.dst);
+    if (status == IRIS_OK)
+        status = iris_alloc(work.owner, bytes, (void **)&work.src);
+    if (status == IRIS_OK)
+        status = measure_all(run, work);
+    return status == IRIS_OK ? iris_finalize(work.owner) : status;
 }
 
 static iris_status sweep(bench_trial *run)
 {
     static const char *const columns[] = {"time_us", "algbw", "busbw", "mpi_us", "speedup"};
     iris_rank_info info = IRIS_RANK_INFO_INIT;
-    BENCH_TRY(iris_get_rank_info(run->cell.ctx, 0, &info));
+    BENCH_TRY(iris_get_rank_info(run->cell.ctx, run->cell.dev.rank, &info));
     run->results->table.label = "Collectives: time of one call, and bandwidths in GB/s";
     for (int i = 0; i < (run->flags->baseline ? 5 : 3); i++)
         bench_add_column(&run->results->table, "%s", columns[i]);
-
-    for (enum kind kind = BARRIER; kind <= ALL_REDUCE; kind++) {
-        if (run->flags->collective && strcmp(run->flags->collective, names[kind]) != 0)
-            continue;
-        for (size_t bytes = 8; kind > STREAM_BARRIER && bytes < run->cell.bytes;
-             bytes *= bytes == 8 ? 2 : 4)
-            BENCH_TRY(measure(run, kind, bytes, info.gpu >= 0));
-        BENCH_TRY(measure(run, kind, kind > STREAM_BARRIER ? run->cell.bytes : 0, info.gpu >= 0));
-    }
-    return IRIS_OK;
+    const work_item work = {run->cell, .on_gpu = info.gpu >= 0, .dst = run->cell.buffer,
+                            .src = run->cell.second_buffer, .owner = run->cell.ctx};
+    return run->flags->outside ? measure_outside(run, work, &info) : measure_all(run, work);
 }
 
 int main(int argc, char **argv)
 {
     static const bench_spec spec = {
         .name = "collective_bench",
-        .summary = "Measures the collectives, from 8 bytes up to the buffer's size.",
+        .summary = "Measures the collectives and messages, from 8 bytes up to the buffer's size.",
         .datatypes = "fp32 fp16 bf16 int32 int64",
         .buffer_size = 64 << 20,
         .sweep = sweep,
         .collectives =
-            "barrier stream_barrier broadcast all_gather all_to_all reduce_scatter all_reduce",
+            "barrier stream_barrier send exchange broadcast gather scatter all_gather all_to_all "
+            "all_gather_uneven all_to_all_uneven reduce_scatter_uneven reduce_scatter reduce scan "
+            "all_reduce",
     };
     return bench_main(argc, argv, &spec);
 }

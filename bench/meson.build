@@ -21,6 +21,7 @@ foreach name : ['store', 'load', 'all_store', 'all_load', 'atomic_add', 'atomic_
   source = name + '_bench.c'
   program = executable(name + '_bench',
     name == 'latency' ? custom_target(input: source, kwargs: embed_kernels) : source,
+    name == 'collective' ? 'collective_calls.c' : [],
     dependencies: bench_dep,
     install: true,
     install_rpath: installed_rpath,

@@ -17,6 +17,7 @@ extension_sources = files(
   'extension/exit.c',
   'extension/heap.c',
   'extension/lifetime.c',
+  'extension/messages.c',
   'extension/module.c',
   'extension/operands.c',
   'extension/span.c',

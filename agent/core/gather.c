@@ -46,11 +46,15 @@ IRIS_KERNEL(iris_gather_kernel, iris_gather_args, args)
     iris_gather_tile *tiles = (iris_gather_tile *)iris_shared_memory();
     char *origin = (char *)args->tiles;
     const uint32_t thread = iris_thread_index();
-    const uint32_t first = iris_block_index() * args->tiles_per_block;
-    const uint32_t left = args->count - first;
-    const uint32_t count = left < args->tiles_per_block ? left : args->tiles_per_block;
-    fetch_tiles(tiles, args->tiles + first, count, thread);
-    copy_in_teams(origin, tiles, count, thread, SMALL_TEAM);
-    copy_in_teams(origin, tiles, count, thread, MIDDLE_TEAM);
-    copy_in_teams(origin, tiles, count, thread, IRIS_GATHER_THREADS);
+    IRIS_NO_UNROLL_ for (uint32_t first = iris_block_index() * args->tiles_per_block;
+                         first < args->count; first += iris_grid_size() * args->tiles_per_block)
+    {
+        const uint32_t left = args->count - first;
+        const uint32_t count = left < args->tiles_per_block ? left : args->tiles_per_block;
+        fetch_tiles(tiles, args->tiles + first, count, thread);
+        copy_in_teams(origin, tiles, count, thread, SMALL_TEAM);
+        copy_in_teams(origin, tiles, count, thread, MIDDLE_TEAM);
+        copy_in_teams(origin, tiles, count, thread, IRIS_GATHER_THREADS);
+        iris_sync(IRIS_BLOCK);
+    }
 }

@@ -13,7 +13,7 @@ typedef struct iris_gather_tile {
     uint64_t bytes;
 } iris_gather_tile;
 
-/* Block b copies the b-th run of `tiles_per_block` tiles, and needs shared memory for as many. */
+/* The blocks take runs of `tiles_per_block` tiles in turn, and need shared memory for as many. */
 typedef struct iris_gather_args {
     iris_gather_tile *tiles;
     uint32_t count, tiles_per_block;

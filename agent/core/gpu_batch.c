@@ -23,8 +23,8 @@
 /* Long pieces are cut into tiles, which grow when there would be too many. */
 #define LEAST_TILE_SHIFT 14
 #define MOST_CUTS ((size_t)1 << 16)
-/* With several blocks for each place on the GPU, those that finish early make room for others. */
-#define BLOCKS_PER_PLACE 4
+/* These keep 1.5 MB in flight, which fills a link, and leave most of the GPU to the program. */
+#define MOST_BLOCKS 96
 #define PIECES_PER_SLICE ((size_t)1 << 14)
 
 typedef struct piece {
@@ -50,7 +50,6 @@ typedef struct totals {
 struct iris_gpu_batch {
     iris_driver *driver;
     void *stream;
-    uint32_t filling_blocks;
     piece *pieces;
     size_t room;
     pinned_block *pinned; /* the bounce buffer, and behind it the list of tiles */
@@ -61,18 +60,12 @@ struct iris_gpu_batch {
     iris_job job;
 };
 
-static iris_status count_filling_blocks(iris_driver *driver, uint32_t *filling)
+iris_status iris_gpu_batch_load(iris_driver *driver)
 {
     const iris_launch_shape shape = {1, IRIS_GATHER_THREADS,
                                      IRIS_GATHER_MOST_TILES_PER_BLOCK * sizeof(iris_gather_tile)};
-    uint32_t resident;
-    return driver->backend->occupancy(driver, &iris_gather_kernel, shape, filling, &resident);
-}
-
-iris_status iris_gpu_batch_load(iris_driver *driver)
-{
-    uint32_t filling;
-    return count_filling_blocks(driver, &filling);
+    uint32_t filling, resident;
+    return driver->backend->occupancy(driver, &iris_gather_kernel, shape, &filling, &resident);
 }
 
 iris_status iris_gpu_batch_create(iris_driver *driver, iris_gpu_batch **out)
@@ -84,8 +77,7 @@ iris_status iris_gpu_batch_create(iris_driver *driver, iris_gpu_batch **out)
                               .pieces = malloc(FIRST_PIECES * sizeof(piece)),
                               .room = FIRST_PIECES};
     iris_driver_thread_start(&batch->driver_thread, NULL, NULL);
-    iris_status status = batch->pieces ? count_filling_blocks(driver, &batch->filling_blocks)
-                                       : iris_fail_no_memory();
+    iris_status status = batch->pieces ? iris_gpu_batch_load(driver) : iris_fail_no_memory();
     if (status == IRIS_OK)
         status = driver->backend->create_stream(driver, &batch->stream);
     if (status == IRIS_OK)
@@ -249,11 +241,12 @@ static uint32_t write_tiles(iris_gpu_batch *batch, size_t tile_bytes)
 
 static iris_status launch_tiles(iris_gpu_batch *batch, const char *list, uint32_t count)
 {
-    const uint32_t even = count / (BLOCKS_PER_PLACE * batch->filling_blocks) + 1;
+    const uint32_t even = count / MOST_BLOCKS + 1;
     const uint32_t each =
         even < IRIS_GATHER_MOST_TILES_PER_BLOCK ? even : IRIS_GATHER_MOST_TILES_PER_BLOCK;
     const iris_gather_args args = {(iris_gather_tile *)(void *)list, count, each};
-    const iris_launch_shape shape = {(count + each - 1) / each, IRIS_GATHER_THREADS,
+    const iris_launch_shape shape = {(uint32_t)iris_min((count + each - 1) / each, MOST_BLOCKS),
+                                     IRIS_GATHER_THREADS,
                                      each * (uint32_t)sizeof(iris_gather_tile)};
     return batch->driver->backend->launch(batch->driver, &iris_gather_kernel, shape, &args,
                                           batch->stream);

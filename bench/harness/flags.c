@@ -17,6 +17,7 @@ enum {
     FLAG_THREADS,
     FLAG_COLLECTIVE, /* this and those after it are for collectives */
     FLAG_FRESH,
+    FLAG_OUTSIDE,
     FLAG_ROTATE_ROOT
 };
 
@@ -51,6 +52,7 @@ static const struct option long_flags[] = {
     {"threads", no_argument, NULL, FLAG_THREADS},
     {"collective", required_argument, NULL, FLAG_COLLECTIVE},
     {"fresh", no_argument, NULL, FLAG_FRESH},
+    {"outside", no_argument, NULL, FLAG_OUTSIDE},
     {"rotate_root", no_argument, NULL, FLAG_ROTATE_ROOT},
     {"help", no_argument, NULL, 'h'},
     {0},
@@ -78,8 +80,9 @@ void bench_print_help(const bench_spec *spec)
     if (spec->collectives)
         printf("      --baseline           under mpirun on the cpu backend, measure MPI too\n"
                "      --fresh              rewrite the input before every call, within the timing\n"
-               "      --rotate_root        give each broadcast the next root, instead of rank 0\n"
-               "      --collective NAME    only one of: %s\n",
+               "      --outside            use buffers outside the heap\n"
+               "      --rotate_root        give each call the next root, instead of rank 0\n"
+               "      --collective NAME    only these, with commas between: %s\n",
                spec->collectives);
     puts("  -h, --help\n\nSizes take K, M, G or T, as powers of 1024.");
 }
@@ -140,6 +143,19 @@ static bool parse_word(const char *flag, const char *text, const char *words, be
     return bench_refuse(why, "%s is '%.100s'; expected one of: %s", flag, text, words);
 }
 
+static bool parse_words(const char *flag, const char *text, const char *words, bench_message *why)
+{
+    do {
+        char word[101];
+        const int length = (int)strcspn(text, ",");
+        snprintf(word, sizeof word, "%.*s", length, text);
+        if (!parse_word(flag, word, words, why))
+            return false;
+        text += length;
+    } while (*text++);
+    return true;
+}
+
 /* The type that `text` starts with. */
 static const bench_datatype *datatype_named(const char *text)
 {
@@ -159,7 +175,7 @@ static bool apply_flag(const bench_spec *spec, int flag, const char *text, bench
         return parse_word("--datatype", text, datatypes_of(spec), why);
     case FLAG_COLLECTIVE:
         flags->collective = text;
-        return parse_word("--collective", text, spec->collectives, why);
+        return parse_words("--collective", text, spec->collectives, why);
     case 'z':
         flags->buffer_asked = true;
         return bench_parse_amount("--buffer_size", text, 1, BENCH_LARGEST_SIZE, &flags->buffer_size,
@@ -187,6 +203,7 @@ static bool apply_flag(const bench_spec *spec, int flag, const char *text, bench
         flags->help |= flag == 'h';
         flags->baseline |= flag == FLAG_BASELINE;
         flags->fresh |= flag == FLAG_FRESH;
+        flags->outside |= flag == FLAG_OUTSIDE;
         flags->rotate_root |= flag == FLAG_ROTATE_ROOT;
         flags->threads |= flag == FLAG_THREADS;
         return true;

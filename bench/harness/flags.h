@@ -12,7 +12,7 @@ typedef struct bench_flags {
     const char *collective;  /* or NULL for all */
     uint64_t buffers;        /* how many of that size */
     bool buffer_asked, ranks_asked;
-    bool verbose, validate, baseline, threads, fresh, rotate_root, help;
+    bool verbose, validate, baseline, threads, fresh, rotate_root, outside, help;
 } bench_flags;
 
 /* A message for the user. */

@@ -56,6 +56,8 @@ static void raise_cause(iris_status status, bootstrap *start)
 static iris_status describe(iris_py_context *self)
 {
     iris_rank_info info = IRIS_RANK_INFO_INIT;
+    self->rank = iris_rank(self->ctx);
+    self->size = iris_num_ranks(self->ctx);
     const iris_status status = iris_get_rank_info(self->ctx, self->rank, &info);
     if (status == IRIS_OK) {
         snprintf(self->backend, sizeof self->backend, "%s", info.backend);
@@ -64,6 +66,22 @@ static iris_status describe(iris_py_context *self)
         self->heap_size = info.heap_size;
     }
     return status;
+}
+
+static iris_py_context *new_context(PyTypeObject *type, iris_py_context *root)
+{
+    iris_py_context *self = (iris_py_context *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->generation = iris_py_generation();
+    self->root = root ? (iris_py_context *)Py_NewRef(root) : self;
+    if (root) {
+        self->next_team = root->next_team;
+        root->next_team = self;
+    }
+    if (!(self->messages = PyDict_New()))
+        Py_CLEAR(self);
+    return self;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -80,12 +98,9 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
         return NULL;
     options.heap_size = (size_t)heap_size;
     options.gpu = iris_py_gpu_option(gpu);
-    iris_py_context *self = (iris_py_context *)type->tp_alloc(type, 0);
+    iris_py_context *self = new_context(type, NULL);
     if (!self)
         return NULL;
-    self->generation = iris_py_generation();
-    self->rank = rank;
-    self->size = start.size;
     iris_py_release_parked();
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -101,10 +116,75 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
     return NULL;
 }
 
-static void destroy(PyObject *self)
+static PyObject *team_of(iris_py_context *parent, const int *ranks, int count)
 {
-    iris_py_release((iris_py_context *)self);
-    Py_TYPE(self)->tp_free(self);
+    iris_py_context *self = new_context(Py_TYPE(parent), parent->root);
+    iris_context *ctx = NULL;
+    iris_py_call call;
+    if (!self || iris_py_begin(&call, parent, false) < 0) {
+        Py_XDECREF(self);
+        return NULL;
+    }
+    const iris_status status = iris_team_create(parent->ctx, ranks, count, &ctx);
+    PyEval_RestoreThread(call.thread);
+    self->ctx = ctx;
+    call.thread = PyEval_SaveThread();
+    if (iris_py_end(&call, status == IRIS_OK ? describe(self) : status) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *create_team(PyObject *parent, PyObject *members)
+{
+    const Py_ssize_t count = PyTuple_Size(members);
+    int *ranks = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *ranks);
+    if (!ranks)
+        return count < 0 ? NULL : PyErr_NoMemory();
+    Py_ssize_t taken = 0;
+    while (taken < count && iris_py_to_rank(PyTuple_GET_ITEM(members, taken), &ranks[taken]))
+        taken++;
+    PyObject *team = taken < count
+                         ? NULL
+                         : team_of((iris_py_context *)parent, ranks, (int)Py_MIN(count, INT_MAX));
+    PyMem_Free(ranks);
+    return team;
+}
+
+static void destroy(PyObject *object)
+{
+    iris_py_context *self = (iris_py_context *)object, *root = self->root;
+    for (iris_py_context *each = root; each; each = each->next_team)
+        if (each->next_team == self)
+            each->next_team = self->next_team;
+    iris_py_release(self);
+    Py_XDECREF(self->messages);
+    if (root != self)
+        Py_DECREF(root);
+    Py_TYPE(object)->tp_free(object);
+}
+
+/* A team has no arrays that could outlive it. */
+static int close_team(iris_py_context *self)
+{
+    iris_context *ctx = self->ctx;
+    iris_py_call call;
+    if (self->root->closed)
+        return 0;
+    if (iris_py_begin(&call, self, true) < 0 || iris_py_end(&call, iris_barrier(ctx)) < 0)
+        return -1;
+    if (self->users || !self->ctx) /* another thread is in a call, and releases it afterwards */
+        return 0;
+    iris_py_drop_messages(self);
+    self->closed = true;
+    self->ctx = NULL;
+    self->root->users++;
+    PyThreadState *thread = PyEval_SaveThread();
+    const iris_status status = iris_finalize(ctx);
+    PyEval_RestoreThread(thread);
+    if (status != IRIS_OK)
+        iris_py_raise(status);
+    iris_py_drop_user(self->root);
+    return status == IRIS_OK ? 0 : -1;
 }
 
 static int close_with_peers(iris_py_context *self)
@@ -117,9 +197,11 @@ static int close_with_peers(iris_py_context *self)
         code = iris_py_end(&call, iris_close(self->ctx, in_use, &anywhere));
     if (code < 0 || anywhere || self->users) /* the last is a thread that raced with this call */
         return code;
+    iris_py_drop_messages(self);
     iris_context *ctx = self->ctx;
     self->closed = true;
     self->ctx = NULL;
+    iris_py_release_teams(self);
     iris_py_untrack(ctx);
     PyThreadState *thread = PyEval_SaveThread();
     const iris_status status = iris_finalize(ctx);
@@ -136,11 +218,15 @@ static PyObject *close_context(PyObject *object, PyObject *together)
     if (together == Py_True && !self->interrupted) {
         if (self->in_collective)
             return iris_py_fail(IRIS_ERR_BUSY, "another thread is in a collective call");
-        code = close_with_peers(self);
+        code = self->root == self ? close_with_peers(self) : close_team(self);
     }
     self->closed = true;
     /* A failure's traceback keeps tensors alive, so leaving may come too late to tell the peers. */
     (together == Py_True && code == 0 ? iris_interrupt : iris_abort)(self->ctx);
+    iris_py_drop_messages(self);
+    for (iris_py_context *team = self->next_team; team && self->root == self;
+         team = team->next_team)
+        iris_py_drop_messages(team);
     if (self->users == 0)
         iris_py_release(self);
     iris_py_release_parked();
@@ -161,6 +247,7 @@ static PyObject *rank_info(PyObject *object, PyObject *argument)
 
 static PyMethodDef methods[] = {
     {"close", close_context, METH_O},
+    {"team", create_team, METH_O},
     {"rank_info", rank_info, METH_O},
     {"allocate", iris_py_allocate, METH_O},
     {"holds", iris_py_holds, METH_O},
@@ -173,10 +260,14 @@ static PyMethodDef methods[] = {
     {"host_broadcast", iris_py_host_broadcast, METH_VARARGS},
     {"host_all_gather", iris_py_host_all_gather, METH_O},
     {"collective", IRIS_PY_METHOD(iris_py_collective), METH_FASTCALL},
+    {"start_message", IRIS_PY_METHOD(iris_py_start_message), METH_FASTCALL},
+    {"wait_message", iris_py_wait_message, METH_O},
     {NULL},
 };
 
 static PyMemberDef members[] = {
+    {"rank", T_INT, offsetof(iris_py_context, rank), READONLY},
+    {"size", T_INT, offsetof(iris_py_context, size), READONLY},
     {"gpu", T_INT, offsetof(iris_py_context, gpu), READONLY},
     {"backend", T_STRING_INPLACE, offsetof(iris_py_context, backend), READONLY},
     {"heap_size", T_ULONG, offsetof(iris_py_context, heap_size), READONLY},

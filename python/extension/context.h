@@ -14,7 +14,11 @@ typedef struct iris_py_context {
     char backend[8];
     char *heap;
     size_t heap_size;
-    void *blocks; /* those that live, in a tree of tsearch() */
+    void *blocks;       /* those that live, in a tree of tsearch() */
+    PyObject *messages; /* by id, what keeps the buffers of each open one */
+    /* The context with the heap, which may be this one, and the list of its teams. A team holds a
+     * reference to it, and is released with it at the latest. */
+    struct iris_py_context *root, *next_team;
 } iris_py_context;
 
 /* A call into the library, from iris_py_begin() to iris_py_end(). Between the two, the thread has
@@ -43,6 +47,8 @@ void iris_py_drop_user(iris_py_context *context);
 /* Ends a context that nothing uses any more, without waiting for its peers. */
 void iris_py_release(iris_py_context *context);
 
+void iris_py_release_teams(iris_py_context *root);
+
 /* Returns the memory of GPU contexts that could not be released at the time. */
 void iris_py_release_parked(void);
 
@@ -62,8 +68,12 @@ enum iris_py_collective {
     BROADCAST,
     ALL_GATHER,
     ALL_TO_ALL,
+    GATHER,
+    SCATTER,
     REDUCE_SCATTER,
     ALL_REDUCE,
+    REDUCE,
+    SCAN,
     REFUSAL
 };
 
@@ -80,7 +90,24 @@ PyObject *iris_py_host_broadcast(PyObject *self, PyObject *args);
 PyObject *iris_py_host_all_gather(PyObject *self, PyObject *mine);
 PyObject *iris_py_collective(PyObject *self, PyObject *const *args, Py_ssize_t count);
 
+PyObject *iris_py_start_message(PyObject *self, PyObject *const *args, Py_ssize_t count);
+PyObject *iris_py_wait_message(PyObject *self, PyObject *id);
+
+/* Makes the open messages give up, so that their buffers may go. */
+void iris_py_drop_messages(iris_py_context *context);
+
 /* operands.c */
+
+/* An array on the rank's device, with its type. */
+int iris_py_get_operand(const iris_py_context *context, PyObject *array, const char *what,
+                        unsigned flags, iris_py_shape *shape, iris_py_span *span);
+
+/* Turns each rank's rows of an array into units of `unit` bytes. */
+int iris_py_count_pieces(PyObject *rows, const char *what, const iris_py_span *whole, int ranks,
+                         size_t unit, size_t *counts);
+
+/* Of the operands of an uneven call, whose rows must be alike unless one is flat. */
+int iris_py_check_rows(const iris_py_span *dst, const iris_py_span *src);
 
 /* A converter for "O&", to an int. */
 int iris_py_to_rank(PyObject *number, void *out);

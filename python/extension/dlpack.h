@@ -18,7 +18,9 @@ enum dlpack_code {
     DLPACK_FLOAT = 2,
     DLPACK_BFLOAT = 4,
     DLPACK_COMPLEX = 5,
-    DLPACK_BOOL = 6
+    DLPACK_BOOL = 6,
+    DLPACK_E4M3FN = 10,
+    DLPACK_E5M2 = 12
 };
 
 typedef struct dlpack_tensor {

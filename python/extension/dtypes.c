@@ -2,21 +2,23 @@
 #include "dlpack.h"
 
 static const iris_py_dtype dtypes[] = {
-    {"uint8", "B", DLPACK_UINT, 8, 'u', 0},
+    {"uint8", "B", DLPACK_UINT, 8, 'u', IRIS_UINT8},
     {"float32", "f", DLPACK_FLOAT, 32, 'f', IRIS_FLOAT32},
     {"bfloat16", NULL, DLPACK_BFLOAT, 16, 0, IRIS_BFLOAT16},
     {"float16", "e", DLPACK_FLOAT, 16, 'f', IRIS_FLOAT16},
     {"float64", "d", DLPACK_FLOAT, 64, 'f', IRIS_FLOAT64},
-    {"int8", "b", DLPACK_INT, 8, 'i', 0},
-    {"int16", "h", DLPACK_INT, 16, 'i', 0},
+    {"int8", "b", DLPACK_INT, 8, 'i', IRIS_INT8},
+    {"int16", "h", DLPACK_INT, 16, 'i', IRIS_INT16},
     {"int32", "i", DLPACK_INT, 32, 'i', IRIS_INT32},
     {"int64", "l", DLPACK_INT, 64, 'i', IRIS_INT64},
-    {"uint16", "H", DLPACK_UINT, 16, 'u', 0},
-    {"uint32", "I", DLPACK_UINT, 32, 'u', 0},
-    {"uint64", "L", DLPACK_UINT, 64, 'u', 0},
-    {"bool", "?", DLPACK_BOOL, 8, 'b', 0},
+    {"uint16", "H", DLPACK_UINT, 16, 'u', IRIS_UINT16},
+    {"uint32", "I", DLPACK_UINT, 32, 'u', IRIS_UINT32},
+    {"uint64", "L", DLPACK_UINT, 64, 'u', IRIS_UINT64},
+    {"bool", "?", DLPACK_BOOL, 8, 'b', IRIS_BOOL},
     {"complex64", "Zf", DLPACK_COMPLEX, 64, 'c', 0},
     {"complex128", "Zd", DLPACK_COMPLEX, 128, 'c', 0},
+    {"float8_e4m3fn", NULL, DLPACK_E4M3FN, 8, 0, IRIS_FLOAT8_E4M3},
+    {"float8_e5m2", NULL, DLPACK_E5M2, 8, 0, IRIS_FLOAT8_E5M2},
     {NULL},
 };
 

@@ -41,14 +41,15 @@ PyTypeObject iris_py_block_type = {
     .tp_dealloc = destroy_block,
 };
 
+/* It belongs to the root, even if a team asks for it. */
 static block *new_block(iris_py_context *context)
 {
     block *self =
         iris_py_check_usable(context) < 0 ? NULL : PyObject_New(block, &iris_py_block_type);
     if (self) {
-        self->context = (iris_py_context *)Py_NewRef(context);
+        self->context = (iris_py_context *)Py_NewRef(context->root);
         self->address = self->keeper = NULL;
-        context->users++;
+        context->root->users++;
     }
     return self;
 }
@@ -57,8 +58,8 @@ static block *new_block(iris_py_context *context)
  * would not do: PyTorch can move either to other memory. */
 static PyObject *block_around(const iris_py_context *context, const iris_py_span *span)
 {
-    block **found =
-        tfind(&(block){.address = span->address, .bytes = 1}, &context->blocks, compare_blocks);
+    block **found = tfind(&(block){.address = span->address, .bytes = 1}, &context->root->blocks,
+                          compare_blocks);
     if (!found || span->address + span->bytes > (char *)(*found)->address + (*found)->bytes)
         return iris_py_fail(IRIS_ERR_ARGUMENT,
                             "the array is not in this context's heap, within one allocation");
@@ -79,9 +80,9 @@ PyObject *iris_py_allocate(PyObject *self, PyObject *size)
     block *owner = PyErr_Occurred() ? NULL : new_block((iris_py_context *)self);
     iris_py_call call;
     PyObject *result = NULL;
-    if (owner && iris_py_begin(&call, owner->context, true) == 0) {
+    if (owner && iris_py_begin(&call, (iris_py_context *)self, true) == 0) {
         const iris_status status =
-            iris_alloc(owner->context->ctx, bytes, refused ? NULL : &owner->address);
+            iris_alloc(call.context->ctx, bytes, refused ? NULL : &owner->address);
         const char *text = iris_last_error();
         const char *culprit = status == IRIS_ERR_ARGUMENT && strstr(text, "out is NULL")
                                   ? strstr(text, "on rank ")

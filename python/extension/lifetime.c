@@ -66,14 +66,39 @@ void iris_py_release_parked(void)
  * close. */
 void iris_py_release(iris_py_context *context)
 {
+    iris_py_drop_messages(context);
     iris_context *ctx = context->ctx;
     context->ctx = NULL;
+    if (ctx && context->root == context)
+        iris_py_release_teams(context);
     if (!ctx || context->generation != generation)
         return;
-    if (context->gpu < 0)
-        leave_or_park(ctx);
-    else
+    if (context->gpu >= 0) {
         park(ctx);
+    } else if (context->root == context) {
+        leave_or_park(ctx);
+    } else {
+        context->root->users++; /* the root must not end meanwhile, in another thread */
+        leave_or_park(ctx);
+        if (--context->root->users == 0 && context->root->closed)
+            iris_py_release(context->root);
+    }
+}
+
+/* The list may change whenever one is released. */
+void iris_py_release_teams(iris_py_context *root)
+{
+    for (iris_py_context *team = root->next_team; team;) {
+        if (!team->ctx) {
+            team = team->next_team;
+            continue;
+        }
+        Py_INCREF(team);
+        team->closed = true;
+        iris_py_release(team);
+        Py_DECREF(team);
+        team = root->next_team;
+    }
 }
 
 void iris_py_drop_user(iris_py_context *context)
@@ -86,7 +111,7 @@ int iris_py_check_usable(const iris_py_context *context)
 {
     if (context->generation != generation)
         iris_py_fail(IRIS_ERR_UNSUPPORTED, "a context does not survive fork; start a new one");
-    else if (context->closed)
+    else if (context->closed || context->root->closed)
         iris_py_fail(IRIS_ERR_ARGUMENT, "the context is closed");
     else if (context->interrupted)
         iris_py_fail(IRIS_ERR_CANCELLED,
@@ -122,6 +147,7 @@ int iris_py_begin(iris_py_call *call, iris_py_context *context, bool collective)
     }
     context->in_collective |= collective;
     context->users++;
+    context->root->users += context->root != context;
     *call = (iris_py_call){context, NULL, collective, false};
     iris_set_interrupt_check(run_signal_handlers, call);
     call->thread = PyEval_SaveThread();
@@ -137,5 +163,7 @@ int iris_py_end(iris_py_call *call, iris_status status)
     if (call->collective)
         call->context->in_collective = false;
     iris_py_drop_user(call->context);
+    if (call->context->root != call->context)
+        iris_py_drop_user(call->context->root);
     return status != IRIS_OK || call->interrupted ? -1 : 0;
 }

@@ -14,6 +14,46 @@ int iris_py_to_rank(PyObject *number, void *out)
     return 0;
 }
 
+/* A GPU can reach pinned host memory too, but nothing would keep that alive for the stream. */
+int iris_py_get_operand(const iris_py_context *context, PyObject *array, const char *what,
+                        unsigned flags, iris_py_shape *shape, iris_py_span *span)
+{
+    if (iris_py_get_shaped_span(array, what, flags | IRIS_PY_TYPED, shape, span) < 0)
+        return -1;
+    if (span->on_gpu == (context->gpu >= 0) && (span->gpu < 0 || span->gpu == context->gpu))
+        return 0;
+    if (context->gpu < 0)
+        iris_py_fail(IRIS_ERR_ARGUMENT, "%s is on a GPU, but the backend is cpu", what);
+    else
+        iris_py_fail(IRIS_ERR_ARGUMENT, "%s is not on this rank's device, cuda:%d", what,
+                     context->gpu);
+    return -1;
+}
+
+int iris_py_count_pieces(PyObject *rows, const char *what, const iris_py_span *whole, int ranks,
+                         size_t unit, size_t *counts)
+{
+    const size_t all = whole->shape->ndim ? (size_t)whole->shape->sizes[0] : 1;
+    PyObject *list = PySequence_Fast(rows, "the sizes must be a sequence, with one for each rank");
+    if (!list)
+        return -1;
+    bool fit = PySequence_Fast_GET_SIZE(list) == ranks;
+    size_t sum = 0;
+    for (int rank = 0; rank < ranks && fit; rank++) {
+        PyObject *item = PySequence_Fast_GET_ITEM(list, rank);
+        const size_t count = (size_t)PyNumber_AsSsize_t(item, NULL);
+        fit = count <= all && !PyBool_Check(item);
+        sum += count;
+        counts[rank] = all ? count * (whole->bytes / all / unit) : 0;
+    }
+    if (!PyErr_Occurred() && (!fit || sum != all))
+        iris_py_fail(IRIS_ERR_ARGUMENT,
+                     "the sizes are %R, but there must be %d that add up to the %zu rows of %s",
+                     list, ranks, all, what);
+    Py_DECREF(list);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 typedef struct dimensions {
     const int64_t *sizes;
     Py_ssize_t count;
@@ -84,6 +124,16 @@ int iris_py_check_shapes(enum iris_py_collective kind, int ranks, const iris_py_
     return refuse_shapes("the input has the shape %R and the output %R, but the ranks' pieces lie "
                          "along the first dimension",
                          src, dst);
+}
+
+int iris_py_check_rows(const iris_py_span *dst, const iris_py_span *src)
+{
+    const dimensions a = {dst->shape->sizes, dst->shape->ndim},
+                     b = {src->shape->sizes, src->shape->ndim};
+    if (a.count <= 1 || b.count <= 1 || (a.count == b.count && end_alike(a, b, a.count - 1)))
+        return 0;
+    return refuse_shapes("the input has the shape %R and the output %R, whose rows differ", src,
+                         dst);
 }
 
 /* Such as a bytearray, an mmap or a Buffer of uint8. An array of uint8 holds numbers. */

@@ -34,6 +34,7 @@ from ._iris import Iris as Iris
 from ._iris import iris as iris
 from ._log import logger as logger
 from ._log import set_logger_level as set_logger_level
+from ._messages import Message as Message
 from ._transfer import BlockList as BlockList
 from ._transfer import Transfer as Transfer
 from ._transfer import TransferInfo as TransferInfo

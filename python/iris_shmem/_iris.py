@@ -3,11 +3,12 @@
 from typing import Any
 
 from ._collectives import Collectives
+from ._messages import Messages
 from ._options import Backend
 from ._tensors import Tensors
 
 
-class Iris(Tensors, Collectives):
+class Iris(Tensors, Collectives, Messages):
     """One rank of a group, with its symmetric heap. iris() makes one."""
 
     __module__ = "iris_shmem"

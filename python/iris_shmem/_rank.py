@@ -6,7 +6,7 @@ import contextlib
 import functools
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _Self = TypeVar("_Self", bound="Rank")
 
-# To the library, stream 0 means "complete on return". CUDA has this other name for the default one.
-_CUDA_LEGACY_STREAM = 1
+# To the library, stream 0 means "complete on return", and this is the default stream.
+_DEFAULT_STREAM = 1
 
 
 def look_up(choices: Mapping[str, int], what: str, name: str) -> int:
@@ -60,13 +60,7 @@ class Rank:
             raise ArgumentError(complaint)
         options["gpu"] = choose_gpu(options["gpu"], implied_gpu)
         context = _core.Context(rank, size, with_complaint(all_gather, size, complaint), **options)
-        self._context = context
-        self._gpu = context.gpu
-        self._collective_stream = 0
-        self.cur_rank, self.num_ranks = rank, size
-        self.heap_size, self.backend = context.heap_size, context.backend
-        self.device = "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
-        self._chose_device = self._gpu < 0
+        self._adopt(context, is_team=False)
         try:
             if sys.modules.get("torch"):
                 self._choose_device(sys.modules["torch"])
@@ -74,6 +68,26 @@ class Rank:
         except BaseException:
             context.close(False)
             raise
+
+    def _adopt(self, context: _core.Context, is_team: bool) -> None:
+        self._context, self._is_team = context, is_team
+        self._gpu = context.gpu
+        self._collective_stream = 0
+        self.cur_rank, self.num_ranks = context.rank, context.size
+        self.heap_size, self.backend = context.heap_size, context.backend
+        self.device = "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
+        self._chose_device = self._gpu < 0 or is_team
+
+    def team(self: _Self, ranks: Iterable[int]) -> _Self:
+        """Called by those ranks alone. Their context, in which they are numbered in that order.
+
+        It shares this one's heap, so every call works on this one's tensors. It cannot allocate.
+        """
+        if isinstance(ranks, (set, frozenset)):
+            raise ArgumentError("a set has no order to number the ranks by; pass sorted(ranks)")
+        team = object.__new__(type(self))
+        team._adopt(self._context.team(tuple(ranks)), is_team=True)
+        return team
 
     def close(self) -> None:
         """Collective. Ends the context; its tensors stay valid for as long as they live."""
@@ -129,14 +143,18 @@ class Rank:
         if self._gpu < 0:
             return self._context.barrier()
         # Waiting for a whole GPU cannot be interrupted, but waiting for a stream can.
-        with self._failing_together():
+        try:
             for stream in {self._stream(), self._collective_stream} - {0}:
                 self._context.sync(stream)
+        except Exception:
+            with contextlib.suppress(Error):
+                self._context.host_broadcast(bytearray(), -1)  # fails the others' barrier
+            raise
         try:
             self._context.barrier()
         except MismatchError as error:
             hint = "; or that rank's work on the GPU failed, and its own error says why"
-            raise MismatchError(f"{error}{hint if 'iris_alloc' in str(error) else ''}") from None
+            raise MismatchError(f"{error}{hint if 'broadcast' in str(error) else ''}") from None
         self._collective_stream = 0
 
     def synchronize(self) -> None:
@@ -184,14 +202,15 @@ class Rank:
         if not torch or not torch.cuda.is_initialized():
             return 0
         handle: int = torch._C._cuda_getCurrentRawStream(self._gpu)
-        return handle or (_CUDA_LEGACY_STREAM if self.backend == "cuda" else 0)
+        return handle or _DEFAULT_STREAM
 
     @contextlib.contextmanager
     def _failing_together(self) -> Iterator[None]:
-        """An error within also fails the allocation or barrier that the other ranks are in."""
+        """An error within also fails the allocation that the other ranks are in."""
         try:
             yield
         except Exception:
             with contextlib.suppress(Error):
-                self._context.allocate(None)
+                if not self._is_team:
+                    self._context.allocate(None)
             raise

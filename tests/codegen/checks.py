@@ -61,15 +61,18 @@ def moves_vectors(code, in_flight):
     assert longest >= in_flight
 
 
-def in_loops(code):
-    """The instructions that lie between a label and a branch back to it."""
+def loops(code):
+    """For each branch back to a label, the instructions between the two."""
     labels = {line[:-1]: at for at, line in enumerate(code.lines) if line.endswith(":")}
-    return {
-        inner
+    return [
+        code.lines[labels[line.split()[-1].rstrip(";")] : at]
         for at, line in enumerate(code.lines)
         if line.startswith(("bra", "s_cbranch", "s_branch"))
-        for inner in code.lines[labels[line.split()[-1].rstrip(";")] : at]
-    }
+    ]
+
+
+def in_loops(code):
+    return {line for loop in loops(code) for line in loop}
 
 
 def repeats(code, pattern):

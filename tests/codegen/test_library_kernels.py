@@ -25,3 +25,16 @@ def test_the_collective_kernel_has_no_local_memory(target):
 @both_vendors
 def test_the_signal_kernel_is_lean(target):
     checks.lean(kernel(target, "iris_signal_kernel"))
+
+
+@both_vendors
+def test_the_kernel_for_messages_stays_in_registers(target):
+    code = target.compile('#include "kernel.c"\n', f"-I{ROOT / 'host/message'}")
+    checks.moves_vectors(code["iris_message_kernel"], in_flight=4)
+    checks.no_local_memory(code["iris_message_kernel"])
+
+
+@only(GFX942)
+def test_no_kernel_reads_its_grid_from_host_memory(target):
+    text = target.assembly('#include "kernels.c"\n', f"-I{ROOT / 'host/collective/kernels'}")
+    assert "dispatch_ptr 0" in text and "dispatch_ptr 1" not in text

@@ -48,12 +48,95 @@ def test_pieces_go_to_the_right_ranks(shmem):
         shmem.stream_barrier()
 
 
+@on_ranks(3)
+def test_small_types_and_other_ops_agree_with_pytorch(shmem):
+    def check(dtype, op, reduce):
+        inputs = everyones(shmem, 999, torch.float32).to(dtype)
+        result = shmem.all_reduce(inputs[shmem.cur_rank].clone(), op)
+        assert torch.equal(result.float(), reduce(inputs).to(dtype).float()), (dtype, op)
+
+    for dtype in (torch.float8_e4m3fn, torch.float8_e5m2, torch.bfloat16):
+        check(dtype, "product", lambda inputs: inputs.float().prod(0))
+        check(dtype, torch.distributed.ReduceOp.AVG, lambda inputs: inputs.float().sum(0) / 3)
+    for dtype in (torch.int8, torch.uint8, torch.int16, torch.bool):
+        check(dtype, "sum", lambda inputs: inputs.sum(0))
+        check(dtype, "min", lambda inputs: inputs.amin(0))
+        check(dtype, "bxor", lambda inputs: inputs[0] ^ inputs[1] ^ inputs[2])
+
+
+@on_ranks(3)
+def test_rooted_and_uneven_calls(shmem):
+    rank, everything = shmem.cur_rank, everyones(shmem, 12).view(3, 6, 2)
+    mine, sizes = everything[rank].clone(), [1, 0, 5]
+    gathered = shmem.gather(torch.empty_like(everything) if rank == 1 else None, mine, 1)
+    assert torch.equal(gathered, everything) if rank == 1 else gathered is None
+    assert torch.equal(shmem.scatter(torch.empty_like(mine), gathered, 1), mine)
+    total = everything.sum(0, dtype=torch.int32)
+    assert torch.equal(shmem.reduce(mine.clone(), 2), total if rank == 2 else mine)
+    assert torch.equal(shmem.scan(mine.clone(), "max"), everything[: rank + 1].amax(0))
+    piece = shmem.reduce_scatter(mine.new_empty(sizes[rank], 2), mine, sizes=sizes)
+    assert torch.equal(shmem.all_gather(torch.empty_like(mine), piece, sizes=sizes), total)
+    out = shmem.all_to_all(mine.new_empty(3 * sizes[rank], 2), mine, [sizes[rank]] * 3, sizes)
+    assert torch.equal(out, everything.split(sizes, 1)[rank].flatten(0, 1))
+
+
+@on_ranks()
+def test_messages_keep_their_tensors_and_name_their_origin(shmem):
+    other = 1 - shmem.cur_rank
+    sends = [shmem.isend(data(shmem, tag, 50000), other, tag) for tag in range(3)]
+    churn = [torch.zeros(50000, dtype=torch.int32) for _ in range(9)]
+    assert torch.equal(shmem.recv(churn[0].to(shmem.device), other, 2), data(shmem, 2, 50000))
+    for tag in range(2):
+        message = shmem.irecv(found := data(shmem, 9, 50000), None, None)
+        message.wait()
+        assert message.origin == (other, tag) and torch.equal(found, data(shmem, tag, 50000))
+    for send in sends:
+        send.wait()
+    shmem.barrier()
+    shmem.send(data(shmem, 0, 4), other)
+    with pytest.raises(iris_shmem.MismatchError, match="of float32 .* of int32"):
+        shmem.recv(data(shmem, 0, 4, torch.float32), other)
+        shmem.synchronize()
+    with pytest.raises(iris_shmem.ArgumentError, match="the tag is 2147483648"):
+        shmem.send(found, other, 1 << 31)
+    shmem.irecv(shmem.zeros(4), other, 7)  # closing ends it
+
+
+@on_ranks(3)
+def test_a_team_works_on_its_parents_tensors(shmem):
+    tensor = shmem.full((4,), shmem.cur_rank + 1.0)
+    if shmem.cur_rank != 1:
+        with shmem.team([2, 0]) as team:
+            assert (team.cur_rank, team.num_ranks) == (int(shmem.cur_rank == 0), 2)
+            view = team.peer_view(tensor, 0)
+            assert team.is_symmetric(tensor) and team.broadcast(shmem.cur_rank) == 2
+            assert team.all_reduce(tensor).tolist() == [4] * 4
+            with pytest.raises(iris_shmem.ArgumentError, match="no heap of its own"):
+                team.zeros(1)
+        assert view.tolist() == [4] * 4
+    with pytest.raises(iris_shmem.ArgumentError, match="a set has no order"):
+        shmem.team({0, 1, 2})
+    for _ in range(600):
+        shmem.team([shmem.cur_rank])  # dropping it gives its place back
+    left_open = shmem.team(range(3))
+    shmem.close()
+    with pytest.raises(iris_shmem.ArgumentError, match="closed"):
+        left_open.barrier()
+    left_open.close()
+
+
 @on_ranks()
 def test_one_ranks_bad_operand_fails_all_and_the_next_call_works(shmem):
     good = data(shmem, 0, 8)
     for attempt, cause in [
         (lambda: shmem.all_reduce(good[::2]), "not contiguous"),
-        (lambda: shmem.all_reduce(good.to(torch.int8)), "not int8"),
+        (lambda: shmem.all_reduce(good.to(torch.complex64)), "not complex64"),
+        (lambda: shmem.all_reduce(good.float(), "bxor"), "no bitwise xor of float32"),
+        (lambda: shmem.all_gather(good.clone(), good[:3], sizes=[3, 4]), "add up to the 8 rows"),
+        (lambda: shmem.all_gather(good.clone(), good[:3], sizes=[3, 5]), "piece has 5"),
+        (lambda: shmem.all_to_all(good.clone(), good, [9, -1], [4, 4]), "sizes are"),
+        (lambda: shmem.all_to_all(good.clone(), good, [4, 4]), "must be a sequence"),
+        (lambda: shmem.gather(None, good, 1), "of type NoneType"),
         (lambda: shmem.all_reduce(good, "mean"), "op is 'mean'"),
         (lambda: shmem.all_reduce(good, out=good.float()), "holds int32 and the output float32"),
         (lambda: shmem.all_gather(good.clone(), good), "on 2 ranks gives 16"),

@@ -72,7 +72,8 @@ Test(programs, tables_go_into_files)
                "$BUILD/bench/all_store_bench -n 1 -z 4M -o t.csv && cat t.csv");
     EXPECT_RUN(0, "latency_ns", "$BUILD/bench/latency_bench -n 1 -r 1 -o t.json && cat t.json");
     EXPECT_RUN(2, "ends in .json or .csv", "$BUILD/bench/all_load_bench -o t.svg");
-    EXPECT_RUN(2, "--collective is 'gather'", "$BUILD/bench/collective_bench --collective gather");
+    EXPECT_RUN(2, "--collective is 'collect'",
+               "$BUILD/bench/collective_bench --collective gather,collect");
 }
 
 Test(programs, load_bench_notices_one_wrong_byte)

@@ -22,8 +22,20 @@ IRIS_FUNCTION uint32_t iris_block_index_(void)
     return __builtin_amdgcn_workgroup_id_x();
 }
 
+/* Before clang 22, the builtin reads the dispatch packet, which is in host memory. From code object
+ * version 5 on, the first hidden argument has the count. Clang 18 and later say which it is. */
+#if defined(__AMDGCN__) && __clang_major__ >= 18 && __clang_major__ < 21
+#define IRIS_HIP_KNOWS_ABI_
+extern "C" __attribute__((device)) const __attribute__((address_space(4))) int __oclc_ABI_version;
+#endif
+
 IRIS_FUNCTION uint32_t iris_grid_size_(void)
 {
+#ifdef IRIS_HIP_KNOWS_ABI_
+    if (__oclc_ABI_version >= 500)
+        return *(const __attribute__((address_space(4)))
+                 uint32_t *)__builtin_amdgcn_implicitarg_ptr();
+#endif
     return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x();
 }
 
