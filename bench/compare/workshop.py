@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 IRIS_OPTIONS = "-Dcuda=disabled -Dhip=disabled -Dtests=disabled -Ddebug=false -Dpython=python3"
+UNINSTALLED = "meson-uninstalled/iris-uninstalled.pc"
 
 
 class Unavailable(Exception):
@@ -68,6 +70,25 @@ class Workshop:
         self.note_version("Open MPI", "mpirun", "--version")
         self.build(*targets)
 
+    def build_for_other_mpi(self, peer: str, package: str) -> None:
+        """Installs an MPI from conda-forge, and builds collective_bench into its bin folder."""
+        prefix = self.folder / package.partition("=")[0]
+        if not (prefix / "bin/mpicc").exists():
+            print(f"Installing {package}", file=sys.stderr)
+            self.call("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
+        self.note_version(peer, prefix / "bin/mpiexec", "--version")
+        self.build("bench/collective_bench")
+        iris = self.call("pkg-config", "--cflags", "--libs", self.iris / UNINSTALLED)
+        self.call(
+            prefix / "bin/mpicc",
+            *"-O3 -D_GNU_SOURCE -DBENCH_HAVE_MPI -Ibench".split(),
+            *ROOT.glob("bench/collective_*.c"),
+            *ROOT.glob("bench/harness/*.c"),
+            *shlex.split(iris),
+            *(f"-Wl,-rpath,{self.iris}", "-lm", "-o", prefix / "bin/collective_bench"),
+            environment={"OMPI_CC": "cc", "MPICH_CC": "cc"},
+        )
+
     def python(self, venv: str) -> Path:
         """The interpreter of a virtual environment that install_wheels() makes."""
         return self.folder / venv / "bin/python"
@@ -88,6 +109,6 @@ class Workshop:
             print(line, file=file)
 
 
-def on_two_ranks(*command: str | Path, launcher: str = "mpirun") -> list[str | Path]:
-    """A command under Open MPI's launcher, with a core for each rank."""
+def on_two_ranks(*command: str | Path, launcher: str | Path = "mpirun") -> list[str | Path]:
+    """A command under MPI's launcher, with a core for each rank."""
     return [launcher, "-n", "2", "--bind-to", "core", *command]

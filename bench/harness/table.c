@@ -20,11 +20,12 @@ double *bench_add_row(bench_table *table, const char *name, uint64_t bytes)
 
 void bench_print_table(const bench_table *table)
 {
-    printf("\n%s\n%s%12s", table->label, table->row[0].name ? "collective      " : "", "bytes");
+    const int width = table->row[0].name ? 22 : 0;
+    printf("\n%s\n%-*s%12s", table->label, width, width ? "collective" : "", "bytes");
     for (int column = 0; column < table->columns; column++)
         printf("%12s", table->names[column]);
     for (const bench_row *row = table->row; row < table->row + table->rows; row++) {
-        printf("\n%-*s%12" PRIu64, row->name ? 16 : 0, row->name ? row->name : "", row->bytes);
+        printf("\n%-*s%12" PRIu64, width, row->name ? row->name : "", row->bytes);
         for (int column = 0; column < table->columns; column++)
             printf("%12.*f", row->values[column] < 1 ? 3 : 2, row->values[column]);
     }

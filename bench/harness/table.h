@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#define BENCH_MAX_ROWS 192
+#define BENCH_MAX_ROWS 320 /* 16 collectives at every fourth power of two up to 1 TiB */
 #define BENCH_MAX_COLUMNS (IRIS_MAX_MAPPED + 1)
 
 typedef struct bench_row {

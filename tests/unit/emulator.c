@@ -28,7 +28,7 @@ static void run_programs(const char *flag)
         "store_bench -z 64K -t bf16 -r 8",      "load_bench -z 100003 -t int8 --baseline",
         "all_store_bench -z 300K -r 3",         "all_load_bench -z 300K -r 3",
         "atomic_add_bench -z 40K -t fp32",      "atomic_xchg_bench -z 40K -t int64",
-        "collective_bench -z 40K -t fp16 -r 3", "latency_bench"};
+        "collective_bench -z 40K -t fp16 -r 3 --collective send,broadcast,all_to_all,all_reduce", "latency_bench"};
     for (size_t i = 0; i < sizeof examples / sizeof *examples; i++)
         EXPECT_RUN(0, "The result is right", EMULATE "%s $BUILD/examples/%s", flag, examples[i]);
     for (size_t i = 0; i < sizeof benchmarks / sizeof *benchmarks; i++)
