@@ -95,11 +95,21 @@ IRIS_FUNCTION void *iris_shared_memory(void)
 
 #else
 
+/* A file that names its largest block gets all the registers that this leaves, and no more. */
+#if defined(IRIS_MOST_THREADS_) && defined(__AMDGCN__)
+#define IRIS_BOUNDS_ __attribute__((amdgpu_flat_work_group_size(1, IRIS_MOST_THREADS_)))
+#elif defined(IRIS_MOST_THREADS_) && IRIS_TARGET_CUDA
+#define IRIS_BOUNDS_ __launch_bounds__(IRIS_MOST_THREADS_)
+#else
+#define IRIS_BOUNDS_
+#endif
+
 /* __grid_constant__ lets the kernel take the address of its arguments without copying them. */
 #if IRIS_TARGET_CUDA
-#define IRIS_GPU_ENTRY_(name, type) __global__ void name(const __grid_constant__ type copy)
+#define IRIS_GPU_ENTRY_(name, type) \
+    __global__ void IRIS_BOUNDS_ name(const __grid_constant__ type copy)
 #else
-#define IRIS_GPU_ENTRY_(name, type) __attribute__((global)) void name(const type copy)
+#define IRIS_GPU_ENTRY_(name, type) __attribute__((global)) IRIS_BOUNDS_ void name(const type copy)
 #endif
 
 #define IRIS_KERNEL(name, type, args)                  \

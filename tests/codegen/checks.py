@@ -61,18 +61,32 @@ def moves_vectors(code, in_flight):
     assert longest >= in_flight
 
 
-def loops(code):
-    """For each branch back to a label, the instructions between the two."""
+def in_loops(code):
+    """The instructions that lie between a label and a branch back to it."""
     labels = {line[:-1]: at for at, line in enumerate(code.lines) if line.endswith(":")}
-    return [
-        code.lines[labels[line.split()[-1].rstrip(";")] : at]
+    return {
+        inner
         for at, line in enumerate(code.lines)
         if line.startswith(("bra", "s_cbranch", "s_branch"))
-    ]
+        for inner in code.lines[labels[line.split()[-1].rstrip(";")] : at]
+    }
 
 
-def in_loops(code):
-    return {line for loop in loops(code) for line in loop}
+def repeats_without(code, line, stop):
+    """Whether some path leads from `line` back to it, and passes no instruction like `stop`."""
+    labels = {text[:-1]: at for at, text in enumerate(code.lines) if text.endswith(":")}
+    start = code.lines.index(line)
+    seen, ahead = set(), [start + 1]
+    while ahead:
+        at = ahead.pop()
+        if at in seen or at == len(code.lines) or code.lines[at].startswith(stop):
+            continue
+        seen.add(at)
+        if code.lines[at].startswith(("bra", "s_cbranch", "s_branch")):
+            ahead.append(labels[code.lines[at].split()[-1].rstrip(";")])
+        if not code.lines[at].startswith(("bra.uni", "s_branch", "s_endpgm")):
+            ahead.append(at + 1)
+    return start in seen
 
 
 def repeats(code, pattern):

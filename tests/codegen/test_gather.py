@@ -25,11 +25,9 @@ def test_addresses_from_the_list_are_known_to_be_global(target):
 def test_the_list_crosses_the_bus_once(target):
     """Pieces move in units of 1, 4 or 16 bytes, so a load of 8 is one of the list.
 
-    It is made once for each run of tiles: the innermost loop around it holds all the copying.
+    It is made once for each run of tiles, and the block meets between any two.
     """
     code = gather(target)
     (fetch,) = [load for load in code.having("load") if (load.space, load.bytes) == ("global", 8)]
-    barrier = next(line for line in code.lines if line.startswith(("bar", "s_barrier")))
-    assert code.lines.index(fetch.line) < code.lines.index(barrier)
-    stores = {store.line for store in code.having("store") if store.space == "global"}
-    assert all(stores <= set(loop) for loop in checks.loops(code) if fetch.line in loop)
+    assert not checks.repeats_without(code, fetch.line, ("bar", "s_barrier"))
+    assert checks.repeats_without(code, fetch.line, "no instruction")

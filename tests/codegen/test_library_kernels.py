@@ -4,6 +4,7 @@ import checks
 from toolchains import GFX942, ROOT, SM_90, only
 
 both_vendors = only(SM_90, GFX942)
+THREADS, REGISTERS_OF_A_BLOCK = 512, 65536
 
 
 def kernel(target, name):
@@ -22,6 +23,11 @@ def test_the_collective_kernel_has_no_local_memory(target):
     checks.no_local_memory(kernel(target, "iris_collective_kernel"))
 
 
+@only(SM_90)
+def test_a_block_of_the_collective_kernel_fits_a_multiprocessor(target):
+    assert kernel(target, "iris_collective_kernel").registers * THREADS <= REGISTERS_OF_A_BLOCK
+
+
 @both_vendors
 def test_the_signal_kernel_is_lean(target):
     checks.lean(kernel(target, "iris_signal_kernel"))
@@ -31,7 +37,8 @@ def test_the_signal_kernel_is_lean(target):
 def test_the_kernel_for_messages_stays_in_registers(target):
     code = target.compile('#include "kernel.c"\n', f"-I{ROOT / 'host/message'}")
     checks.moves_vectors(code["iris_message_kernel"], in_flight=4)
-    checks.no_local_memory(code["iris_message_kernel"])
+    assert "local" not in {access.space for access in code["iris_message_kernel"].accesses}
+    assert code["iris_message_kernel"].registers * THREADS <= REGISTERS_OF_A_BLOCK
 
 
 @only(GFX942)

@@ -170,8 +170,16 @@ void expect_results(const world *w, const reduction *job, place dst)
     for (int rank = 0; rank < w->size && is_float(job->dtype) && job->kind != SCAN; rank++)
         leaders[rank] = leader_of(w, rank);
     const int ranks = job->kind == SCAN ? w->rank + 1 : w->size;
-    for (size_t i = 0; i < count; i++)
-        memcpy(expected + i * size, (element[]){result_for(job, first + i, leaders, ranks)}, 8);
+    element nan = {0}; /* which one it is depends on the GPU's conversions */
+    for (size_t i = 0; i < count; i++) {
+        const element result = result_for(job, first + i, leaders, ranks);
+        const bool is_nan = is_float(job->dtype) && isnan(widened(job->dtype, result));
+        if (is_nan && !isnan(widened(job->dtype, nan))) {
+            OK(iris_read(dst.owner->ctx, &nan, dst.at + i * size, size, dst.owner->rank, NULL));
+            CHECK(isnan(widened(job->dtype, nan)));
+        }
+        memcpy(expected + i * size, is_nan ? &nan : &result, 8);
+    }
     expect_bytes(dst, expected, count * size);
     free(expected);
 }

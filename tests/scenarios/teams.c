@@ -55,6 +55,7 @@ static void check_all_gather(const world *w, iris_context *team, const int *rank
 /* The team is every rank but 1, from the last down. */
 void a_team_renumbers_every_call(world *w)
 {
+    OK(iris_kernel_load(w->ctx, &pass_around));
     int64_t *words = allocate(w, 32);
     char *block = allocate(w, MIB);
     int ranks[8], found[8], count = 0;

@@ -18,12 +18,14 @@ typedef uint32_t iris_copy_vector_ __attribute__((vector_size(16), may_alias));
 typedef iris_vec16 iris_copy_vector_;
 #endif
 
-/* For AMD, clang works out the addresses of every variant of a copy ahead of an outer loop, and
- * runs out of registers. It cannot do that with a value that has passed through here. */
+/* Compilers work out the addresses of every variant of a copy ahead of an outer loop, and
+ * run out of registers. They cannot do that with a value that has passed through here. */
 IRIS_FUNCTION uint32_t iris_afresh_(uint32_t value)
 {
 #if IRIS_TARGET_HIP
     asm volatile("" : "+v"(value));
+#elif IRIS_TARGET_CUDA && defined(IRIS_MOST_THREADS_)
+    asm volatile("" : "+r"(value));
 #endif
     return value;
 }

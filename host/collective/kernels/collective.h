@@ -1,4 +1,4 @@
-/* What the host and the collective kernel share. docs/architecture.md explains the protocol. */
+/* What the host and the collective kernel share. docs/collectives.md explains the protocol. */
 #pragma once
 
 #include "reducers.h"

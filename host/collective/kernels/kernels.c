@@ -14,6 +14,7 @@
  */
 /* The arguments are large, and these kernels hoist what they need themselves. */
 #define IRIS_NO_ARGS_COPY_
+#define IRIS_MOST_THREADS_ IRIS_COLLECTIVE_GPU_THREADS
 
 #include "inline_flags.inl"
 
@@ -237,6 +238,8 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int i
                 break;
             if (index >= chunks)
                 continue;
+            me.lane = iris_afresh_(me.lane);
+            me.block = iris_afresh_(me.block);
             if (phase == TAKE && IRIS_KIND_REDUCES(kind_of(args)))
                 reduce_pieces(args, me, staged, chunk_at(me, staged, bytes, index));
             else

@@ -1,8 +1,10 @@
-/* usage: collective KIND BYTES [outside | skewed]
+/* usage: collective KIND BYTES [outside | skewed | chunked]
  * Makes one collective of floats on eight ranks and checks it, so that its launch can be counted.
+ * "chunked" is "outside" in a team with small buffers, where few bytes take many chunks.
  */
 #include "tests/support/check.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #define RANKS 8
@@ -42,7 +44,10 @@ static int rank_main(iris_context *ctx, void *user)
     const int own = iris_rank(ctx);
     const size_t in = strcmp(kind, "all_to_all") == 0 ? RANKS * count : count;
     const size_t out = strcmp(kind, "all_gather") == 0 ? RANKS * count : in;
-    iris_context *owner = strcmp(variant, "outside") == 0 ? context_of_one(own) : ctx;
+    const bool is_chunked = strcmp(variant, "chunked") == 0;
+    iris_context *owner = is_chunked || strcmp(variant, "outside") == 0 ? context_of_one(own) : ctx;
+    if (is_chunked)
+        OK(iris_team_create(ctx, (int[RANKS]){0, 1, 2, 3, 4, 5, 6, 7}, RANKS, &ctx));
     float *src, *dst, *host = malloc(out * sizeof *host);
     (void)user;
     OK(iris_alloc(owner, (in + 4) * sizeof *src, (void **)&src));
@@ -65,6 +70,8 @@ static int rank_main(iris_context *ctx, void *user)
     for (size_t i = 0; i < out; i++)
         CHECK(host[i] == expected(own, i));
     free(host);
+    if (is_chunked)
+        OK(iris_finalize(ctx));
     return owner != ctx && iris_finalize(owner) != IRIS_OK;
 }
 
@@ -74,7 +81,8 @@ int main(int argc, char **argv)
     kind = argv[1];
     count = strtoul(argv[2], NULL, 10) / sizeof(float);
     variant = argc > 3 ? argv[3] : "";
-    setenv("IRIS_HEAP_SIZE", "64M", 1);
+    setenv("IRIS_HEAP_SIZE", "16M", 1);
+    setenv("IRIS_FULL_TEAMS", "0", 1);
     OK(iris_run(RANKS, IRIS_RUN_PROCESSES, NULL, rank_main, NULL));
     return 0;
 }
