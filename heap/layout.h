@@ -6,6 +6,7 @@
 
 #define IRIS_MAX_RANKS 4096
 #define IRIS_MAX_TEAMS 512 /* of one rank at a time */
+#define IRIS_TEAM_IDS 1024 /* a team's id leaves its number as the remainder by this */
 
 /* All zero is one that holds nothing. Domains are numbered by their first rank, their leader. */
 typedef struct iris_layout {

@@ -43,7 +43,7 @@ static void check_peers(const iris_watchdog *watchdog)
 static void check_proxy(const iris_watchdog *watchdog, uint64_t clock)
 {
     iris_status_page_ *status_page = watchdog->root.status_page;
-    const double timeout = watchdog->root.comm->wait_policy.timeout;
+    const double timeout = watchdog->timeout;
     const uint64_t turn = __atomic_load_n(&status_page->proxy_busy_since, __ATOMIC_RELAXED);
     if (timeout == 0 || !turn || (double)clock < (double)turn + 1e3 * (timeout + PROXY_GRACE))
         return;
@@ -100,6 +100,7 @@ iris_status iris_watchdog_start(iris_watchdog *watchdog, const iris_comm *comm,
                                 iris_status_page_ *status_page, const iris_logger *logger)
 {
     watchdog->logger = logger;
+    watchdog->timeout = comm->wait_policy.timeout;
     watchdog->root = (iris_watched){comm, status_page};
     pthread_mutex_init(&watchdog->lock, NULL);
     iris_condition_init(&watchdog->changed);

@@ -23,6 +23,7 @@ typedef struct iris_watched {
 typedef struct iris_watchdog {
     iris_watched root; /* the teams follow it */
     const iris_logger *logger;
+    double timeout; /* the one from start-up */
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define KERNEL_SPINS 1024
+#define LONGEST_TIMEOUT 1e9
 
 uint32_t iris_blocks_of_all(const iris_context *ctx)
 {
@@ -22,7 +23,7 @@ iris_status iris_open_comm(iris_context *ctx, size_t at, size_t room)
     comm->size = ctx->size;
     comm->layout = layout;
     comm->room = room;
-    comm->wait_policy = ctx->driver->wait_policy;
+    comm->wait_policy = (iris_wait_policy){ctx->settings.timeout, ctx->driver->wait_policy.crowded};
     comm->slots = calloc((size_t)ctx->size, sizeof(iris_comm_slot *));
     comm->records = calloc((size_t)ctx->size, sizeof(iris_record *));
     if (!comm->slots || !comm->records)
@@ -34,6 +35,12 @@ iris_status iris_open_comm(iris_context *ctx, size_t at, size_t room)
     if (layout->domains > 1)
         comm->result = (iris_tree_result *)(void *)(comm->slots[layout->members[0]] + 1);
     return IRIS_OK;
+}
+
+/* The clock may be a tick behind when a wait starts, and no wait ends early. */
+static uint64_t timeout_for_kernels(double seconds)
+{
+    return seconds != 0 ? (uint64_t)(seconds * 1e3) + IRIS_TICK_MILLISECONDS + 1 : 0;
 }
 
 iris_status iris_prepare_kernels(iris_context *ctx, int number)
@@ -51,13 +58,38 @@ iris_status iris_prepare_kernels(iris_context *ctx, int number)
     device->root_control_ = (iris_control_ *)(void *)shared->root->workspace.start;
     device->status_page_ = &shared->pages_for_kernels[number].page;
     device->root_status_page_ = &shared->pages_for_kernels[0].page;
-    /* The clock may be a tick behind when a wait starts, and no wait ends early. */
-    if (ctx->settings.timeout != 0)
-        device->timeout_ = (uint64_t)(ctx->settings.timeout * 1e3) + IRIS_TICK_MILLISECONDS + 1;
+    device->timeout_ = timeout_for_kernels(ctx->settings.timeout);
     device->spins_ = ctx->driver->wait_policy.crowded ? 0 : KERNEL_SPINS;
     device->idle_ = iris_idle;
     iris_plan_messages(ctx);
     return iris_plan_collectives(ctx);
+}
+
+static iris_status set_timeout(iris_context *ctx, double seconds)
+{
+    IRIS_TRY(iris_check_context(ctx));
+    if (seconds != IRIS_NO_TIMEOUT && !(seconds > 0 && seconds <= LONGEST_TIMEOUT))
+        return iris_fail(
+            IRIS_ERR_ARGUMENT,
+            "the timeout is %g; expected seconds above 0, up to %g, or IRIS_NO_TIMEOUT", seconds,
+            LONGEST_TIMEOUT);
+    ctx->settings.overridden |= 1U << IRIS_SETTING_TIMEOUT;
+    ctx->comm.wait_policy.timeout = ctx->settings.timeout = seconds > 0 ? seconds : 0;
+    ctx->device.timeout_ = ctx->messages.plan.dev.timeout_ =
+        ctx->collectives.hierarchical.call.dev.timeout_ =
+            timeout_for_kernels(ctx->settings.timeout);
+    return IRIS_OK;
+}
+
+iris_status iris_set_timeout(iris_context *ctx, double seconds)
+{
+    return iris_report(ctx, __func__, set_timeout(ctx, seconds));
+}
+
+iris_status iris_check_kernels(iris_context *ctx)
+{
+    const iris_status status = iris_check_context(ctx);
+    return iris_report(ctx, __func__, status == IRIS_OK ? iris_take_fault(ctx) : status);
 }
 
 void iris_context_free(iris_context *ctx)

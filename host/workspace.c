@@ -53,14 +53,15 @@ static void plan_messages(iris_workspace *plan, uint64_t ranks, bool on_cpu, int
 {
     plan->message_capacity = (uint32_t)shrunk(1024, degree - 1, 2 * IRIS_BATCH_POSTS);
     plan->cells = (uint32_t)shrunk(64, degree - 1, 2);
-    while (plan->cells > 2 && ranks * plan->cells > 8192)
+    while (plan->cells > 2 && ranks * plan->cells > 2048)
         plan->cells /= 2;
+    plan->inline_bytes = on_cpu && degree < 4 ? IRIS_INLINE_BYTES : IRIS_SHORT_BYTES;
     plan->eager_bytes = (uint32_t)shrunk(on_cpu ? 8 * KIB : 16 * KIB, degree - 1, 256);
     plan->chunk_bytes = (uint32_t)shrunk(on_cpu ? 32 * KIB : 256 * KIB, degree, 1024);
     plan->chunks = on_cpu ? 8 : IRIS_MOST_CHUNKS;
     plan->message_state = take(plan, sizeof(iris_message_state));
     plan->peer_counts = take(plan, ranks * sizeof(iris_peer_counts));
-    plan->rings = take(plan, ranks * plan->cells * sizeof(iris_cell));
+    plan->rings = take(plan, ranks * plan->cells * IRIS_CELL_BYTES(plan->inline_bytes));
     plan->buffers = plan->end;
     const uint64_t entries = plan->message_capacity + 1;
     plan->open_messages = take(plan, entries * sizeof(iris_open_message));

@@ -15,7 +15,7 @@ typedef struct iris_workspace {
     uint64_t small_staging, staging, end;
     uint64_t mailbox_bytes, small_region, staging_bytes;
     uint32_t most_blocks;
-    uint32_t message_capacity, cells, eager_bytes, chunk_bytes, chunks;
+    uint32_t message_capacity, cells, inline_bytes, eager_bytes, chunk_bytes, chunks;
 } iris_workspace;
 
 /* Each degree halves the buffers, down to what the ranks need at least. */

@@ -169,6 +169,8 @@ typedef struct iris_backend {
     iris_status (*create_stream)(iris_driver *driver, void **out);
     /* Optional, where the program's streams differ from those. */
     iris_status (*create_program_stream)(iris_driver *driver, void **out);
+    /* On GPUs, for the library's work that waits for work in a stream of the first kind. */
+    iris_status (*create_waiting_stream)(iris_driver *driver, void **out);
     iris_status (*destroy_stream)(iris_driver *driver, void *stream);
     iris_status (*sync_stream)(iris_driver *driver, void *stream);
     /* Optional, for backends that take streams which they did not create: completes those too. */

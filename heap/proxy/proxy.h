@@ -37,7 +37,6 @@ iris_status iris_proxy_drain(iris_proxy *proxy, bool all);
 
 /* Serves a team's kernels and communicator. No other team of its members has had that `id`, whose
  * remainder by IRIS_TEAM_IDS is the team's number on this rank, from 1. */
-#define IRIS_TEAM_IDS 1024
 iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id);
 
 /* First tells the other domains who has left the team. It accepts one that was never added. */

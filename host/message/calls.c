@@ -19,10 +19,11 @@ void iris_plan_messages(iris_context *ctx)
         (void *)(start + space->unclaimed),
         (void *)(start + space->replies),
         (void *)(start + space->peer_counts),
-        (void *)(start + space->rings),
+        start + space->rings,
         start + space->message_buffers,
         space->message_capacity,
         space->cells,
+        space->inline_bytes,
         space->eager_bytes,
         space->chunk_bytes,
         space->chunks,
@@ -210,6 +211,14 @@ iris_status iris_isend(iris_context *ctx, const void *src, size_t bytes, int pee
     return iris_report(
         ctx, __func__,
         start(ctx, (iris_message_post){(char *)src, bytes, peer, tag, .is_send = 1}, stream, out));
+}
+
+iris_status iris_issend(iris_context *ctx, const void *src, size_t bytes, int peer, int tag,
+                        iris_stream stream, iris_message_id *out)
+{
+    const iris_message_post post = {(char *)src, bytes,        peer,
+                                    tag,         .is_send = 1, .is_synchronous = 1};
+    return iris_report(ctx, __func__, start(ctx, post, stream, out));
 }
 
 iris_status iris_irecv(iris_context *ctx, void *dst, iris_origin *origin, size_t bytes, int peer,

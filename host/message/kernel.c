@@ -4,6 +4,7 @@
  *
  * As in the collectives, a rank only reads its peers' buffers. */
 #define IRIS_NO_ARGS_COPY_
+#define IRIS_MOST_THREADS_ IRIS_MESSAGE_THREADS
 
 #include "matching.inl"
 
@@ -226,7 +227,9 @@ IRIS_KERNEL(iris_message_kernel, iris_message_args, args)
 #if IRIS_TARGET_CPU
 void iris_run_messages(const iris_message_plan *plan, const iris_message_batch *batch)
 {
-    iris_message_shared shared = {0};
+    iris_message_shared shared; /* clearing its cell would take as long as a small message */
+    shared.job = (iris_message_job){0};
+    shared.senders_failure = 0;
     run(plan, batch, &shared, 0, 1);
 }
 #endif

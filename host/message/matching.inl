@@ -126,7 +126,8 @@ IRIS_FUNCTION void open_send(const plan_t *plan, iris_message_shared *shared, ui
 {
     iris_open_message *send = &plan->open[index];
     const uint64_t bytes = send->post.bytes;
-    if (bytes > IRIS_INLINE_BYTES && bytes <= plan->eager_bytes) {
+    const int is_inline = bytes <= (send->post.is_synchronous ? 0 : plan->inline_bytes);
+    if (!is_inline && !send->post.is_synchronous && bytes <= plan->eager_bytes) {
         if (shared->job.message)
             return;
         const int buffer = lend_buffer(plan, 0, IRIS_EAGER_BUFFERS);
@@ -137,7 +138,7 @@ IRIS_FUNCTION void open_send(const plan_t *plan, iris_message_shared *shared, ui
         }
     }
     const enum iris_cell_kind kind =
-        bytes <= IRIS_INLINE_BYTES                                           ? IRIS_CELL_INLINE
+        is_inline                                                            ? IRIS_CELL_INLINE
         : iris_offset_(&plan->dev, send->post.buffer) < plan->dev.heap_size_ ? IRIS_CELL_DIRECT
                                                                              : IRIS_CELL_PIPELINED;
     if (kind == IRIS_CELL_INLINE)
@@ -229,7 +230,7 @@ IRIS_FUNCTION int take_cell(const plan_t *plan, iris_message_job *job, int peer)
             return 0;
         } else {
             TAKE_ENTRY(state->unclaimed, plan->unclaimed, index);
-            plan->unclaimed[index].cell = *cell;
+            copy_cell(&plan->unclaimed[index].cell, cell);
             plan->unclaimed[index].peer = peer;
         }
     }

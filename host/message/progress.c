@@ -47,8 +47,11 @@ static iris_status start(iris_context *root, iris_message_progress *self)
 {
     if (atomic_load(&self->has_started))
         return IRIS_OK;
+    /* Across hosts the kernel waits for the proxy's copies, so it must not be in their queue. */
+    const iris_backend *backend = root->driver->backend;
     if (!self->stream && !iris_is_cpu(root->driver))
-        IRIS_TRY(root->driver->backend->create_stream(root->driver, &self->stream));
+        IRIS_TRY((root->proxy ? backend->create_waiting_stream
+                              : backend->create_stream)(root->driver, &self->stream));
     self->active_at = iris_now();
     self->thread = (iris_progress){take_step, root, 0, {-1, -1}};
     IRIS_TRY(iris_progress_start(&self->thread, "iris-messages"));

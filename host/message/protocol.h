@@ -3,7 +3,9 @@
 
 #include <iris/device/shared_state.h>
 
-#define IRIS_INLINE_BYTES 32
+#define IRIS_INLINE_BYTES 288
+#define IRIS_SHORT_BYTES \
+    32 /* of those, in the cell's first line. A GPU's one thread sends no more. */
 #define IRIS_COLLECTIVE_TAG (-2) /* no wildcard matches it */
 #define IRIS_BATCH_POSTS 32
 #define IRIS_MESSAGE_THREADS 512
@@ -20,14 +22,17 @@ enum iris_cell_kind {
 
 /* An entry of the ring that each sender has at each receiver. */
 typedef struct __attribute__((aligned(16))) iris_cell {
+    uint64_t stamp; /* its number in the ring, from 1. It is written last. */
     uint64_t bytes;
     uint64_t where; /* from the heap's base */
     int32_t tag;    /* of a chunk: its buffer */
     uint16_t index; /* the sender's buffer or operation; of a chunk, the receiver's operation */
     uint8_t kind, element;
     uint64_t data[IRIS_INLINE_BYTES / 8]; /* of a chunk: its place in the message */
-    uint64_t stamp;                       /* its number in the ring, from 1. It is written last. */
 } iris_cell;
+
+/* In a ring, a cell ends with the data that it can have. */
+#define IRIS_CELL_BYTES(inline_bytes) (offsetof(iris_cell, data) + (inline_bytes))
 
 /* A header that no receive has wanted yet. */
 typedef struct iris_unclaimed {
@@ -42,7 +47,8 @@ typedef struct iris_message_post {
     uint64_t bytes;
     int32_t peer, tag;
     int32_t *origin;
-    uint32_t is_send, element;
+    uint16_t is_send, is_synchronous;
+    uint32_t element;
 } iris_message_post;
 
 /* done <= claimed <= post.bytes: what has been copied, and what a block has taken on. */
@@ -90,10 +96,10 @@ typedef struct iris_message_plan {
     iris_unclaimed *unclaimed;
     uint64_t *replies;
     iris_peer_counts *peers;
-    iris_cell *rings;
+    char *rings;
     char *buffers;            /* the eager ones, and then the chunks */
     uint32_t capacity, cells; /* the second is a power of two */
-    uint32_t eager_bytes, chunk_bytes, chunks;
+    uint32_t inline_bytes, eager_bytes, chunk_bytes, chunks;
     uint64_t direct_bytes; /* that one block copies at a time */
     uint64_t streaming_from;
 } iris_message_plan;

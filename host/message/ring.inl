@@ -8,21 +8,41 @@
 
 typedef iris_message_plan plan_t;
 
+/* What follows a cell's stamp: in its first line, and beyond. */
+#define FIRST_LINE_BYTES (offsetof(iris_cell, data) + IRIS_SHORT_BYTES - offsetof(iris_cell, bytes))
+
+IRIS_FUNCTION size_t further_bytes(const iris_cell *cell)
+{
+    return IRIS_TARGET_CPU && cell->kind == IRIS_CELL_INLINE && cell->bytes > IRIS_SHORT_BYTES
+               ? cell->bytes - IRIS_SHORT_BYTES
+               : 0;
+}
+
+/* The first line comes last, since a receiver may be polling it. */
+IRIS_FUNCTION void copy_cell(iris_cell *to, const iris_cell *from)
+{
+    if (further_bytes(from))
+        __builtin_memcpy((char *)to->data + IRIS_SHORT_BYTES,
+                         (const char *)from->data + IRIS_SHORT_BYTES, further_bytes(from));
+    __builtin_memcpy((char *)to + offsetof(iris_cell, bytes),
+                     (const char *)from + offsetof(iris_cell, bytes), FIRST_LINE_BYTES);
+}
+
 /* Sets the peer's copy of `word`, after that of `cell` unless that is NULL. */
 IRIS_FUNCTION void tell(const plan_t *plan, int peer, uint64_t *word, uint64_t value,
                         iris_cell *cell, const iris_cell *content)
 {
     const iris_device *dev = &plan->dev;
-    const size_t bytes = cell ? offsetof(iris_cell, stamp) : 0;
     if (iris_is_remote_(dev, peer)) {
-        iris_work_request_ work = iris_work_for_(dev, IRIS_WORK_PUT_ | IRIS_WORK_PAIRWISE_, peer,
-                                                 cell ? (void *)cell : (void *)word, bytes);
+        iris_work_request_ work = iris_work_for_(
+            dev, IRIS_WORK_PUT_ | IRIS_WORK_PAIRWISE_, peer, cell ? &cell->bytes : word,
+            cell ? FIRST_LINE_BYTES + further_bytes(content) : 0);
         iris_add_signal_(dev, &work, word, value, IRIS_SIGNAL_SET);
-        iris_submit_(dev, &work, (char *)content, 0, IRIS_THREAD);
+        iris_submit_(dev, &work, cell ? (char *)&content->bytes : NULL, 0, IRIS_THREAD);
         return;
     }
     if (cell)
-        __builtin_memcpy((iris_cell *)iris_translate_(dev, cell, peer), content, bytes);
+        copy_cell((iris_cell *)iris_translate_(dev, cell, peer), content);
     iris_store64_(iris_translate_(dev, word, peer), value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
 }
 
@@ -33,7 +53,8 @@ IRIS_FUNCTION void tell_word(const plan_t *plan, int peer, uint64_t *word, uint6
 
 IRIS_FUNCTION iris_cell *cell_at(const plan_t *plan, int sender, uint64_t number)
 {
-    return &plan->rings[(uint32_t)sender * plan->cells + ((uint32_t)number & (plan->cells - 1))];
+    const uint32_t index = (uint32_t)sender * plan->cells + ((uint32_t)number & (plan->cells - 1));
+    return (iris_cell *)(void *)(plan->rings + index * IRIS_CELL_BYTES(plan->inline_bytes));
 }
 
 IRIS_FUNCTION int has_room(const plan_t *plan, int peer)

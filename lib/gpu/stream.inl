@@ -142,6 +142,11 @@ static iris_status create_program_stream(iris_driver *driver, void **out)
     GPU_RETURN_ON_DEVICE(gpu_of(driver), hand_out_stream(gpu_of(driver), FOR_THE_PROGRAM, out));
 }
 
+static iris_status create_waiting_stream(iris_driver *driver, void **out)
+{
+    GPU_RETURN_ON_DEVICE(gpu_of(driver), hand_out_stream(gpu_of(driver), FOR_ONE_CALL, out));
+}
+
 static iris_status destroy_stream(iris_driver *driver, void *stream)
 {
     forget_capture(stream);

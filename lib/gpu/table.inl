@@ -151,6 +151,7 @@ const iris_backend GPU_TABLE = {
     .launch = launch,
     .create_stream = create_stream,
     .create_program_stream = create_program_stream,
+    .create_waiting_stream = create_waiting_stream,
     .destroy_stream = destroy_stream,
     .sync_stream = sync_stream,
     .sync_device = sync_device,

@@ -16,7 +16,7 @@ static place further(place at, size_t bytes)
 
 void messages_of_every_size_arrive(world *w)
 {
-    static const size_t sizes[] = {0, 1, 32, 33, 8192, 8193, 16385, 600001, 5 * MIB};
+    static const size_t sizes[] = {0, 1, 32, 33, 288, 289, 8192, 8193, 16385, 600001, 5 * MIB};
     const buffers all = new_buffers(w);
     const bool is_cpu = own_info(w).gpu < 0;
     for (size_t i = 0; i < COUNT_OF(sizes) - !(is_cpu && w->size < 8); i++) {
@@ -181,7 +181,10 @@ void bad_messages_are_named(world *w)
         iris_set_element_type(w->ctx, NULL);
         FAILS(iris_send(w->ctx, src, MIB, 1, 5, NULL), IRIS_ERR_MISMATCH,
               "meant to receive 8 bytes");
-        OK(iris_send(w->ctx, src, 8, 1, 6, NULL));
+        OK(iris_issend(w->ctx, src, 4, 1, 6, NULL, &id));
+        FAILS(iris_wait_message(w->ctx, id), IRIS_ERR_MISMATCH, "meant to receive 8 bytes");
+        OK(iris_issend(w->ctx, src, 8, 1, 6, NULL, &id));
+        OK(iris_wait_message(w->ctx, id));
         return;
     }
     OK(iris_irecv(w->ctx, dst, NULL, 8, 0, 5, NULL, &id));
@@ -190,6 +193,7 @@ void bad_messages_are_named(world *w)
           "receive 8 bytes from rank 0 with tag 5, but that rank meant to send 9 bytes");
     FAILS(iris_wait_message(w->ctx, id), IRIS_ERR_ARGUMENT, "already waited for");
     FAILS(iris_recv(w->ctx, dst, NULL, 8, 0, 5, NULL), IRIS_ERR_MISMATCH, "meant to send 1 MiB");
+    FAILS(iris_recv(w->ctx, dst, NULL, 8, 0, 6, NULL), IRIS_ERR_MISMATCH, "meant to send 4 bytes");
     CHECK(holds_zeros(w, dst, MIB));
     OK(iris_recv(w->ctx, dst, NULL, 8, 0, 6, NULL));
     CHECK(holds_data(w, dst, 8, 0, 0));
@@ -218,10 +222,11 @@ void a_message_that_is_given_up_stays_so(world *w)
 {
     iris_options options = small_heap();
     iris_context *ctx;
-    options.timeout = 0.4;
     OK(start_another(w, &options, &ctx));
     const world inner = world_of(ctx, w->threads);
     char *block = allocate(&inner, 64 * KIB);
+    FAILS(iris_set_timeout(ctx, 0), IRIS_ERR_ARGUMENT, "the timeout is 0");
+    OK(iris_set_timeout(ctx, 0.4));
     if (w->rank == 0) {
         FAILS(iris_send(ctx, block, 64 * KIB, 1, 7, NULL), IRIS_ERR_TIMEOUT,
               "waiting to send 64 KiB (65536 bytes) to rank 1 with tag 7");
@@ -231,6 +236,8 @@ void a_message_that_is_given_up_stays_so(world *w)
     if (w->rank == 1)
         FAILS(iris_recv(ctx, block, NULL, 64 * KIB, 0, 7, NULL), IRIS_ERR_TIMEOUT, "gave up");
     OK(iris_barrier(w->ctx));
+    OK(iris_set_timeout(ctx, IRIS_NO_TIMEOUT));
+    OK(iris_check_kernels(ctx));
     OK(iris_stream_barrier(ctx, NULL));
     OK(iris_finalize(ctx));
 }

@@ -75,6 +75,11 @@ IRIS_API iris_status iris_finalize(iris_context *ctx);
  * It is safe in any thread and in a signal handler. NULL is accepted. */
 IRIS_API void iris_abort(iris_context *ctx);
 
+/* Local. Changes the deadline of the context's later collectives, messages and host calls, of
+ * kernels with a later iris_get_device(), and of teams that are made from it. Waits for streams and
+ * for the network keep the one from start-up. */
+IRIS_API iris_status iris_set_timeout(iris_context *ctx, double seconds);
+
 typedef enum iris_run_mode {
     IRIS_RUN_PROCESSES = 0x800,
     IRIS_RUN_THREADS = 0x801

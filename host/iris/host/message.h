@@ -7,7 +7,8 @@
  *
  * If the two sides differ in size or in element type, the receive fails with IRIS_ERR_MISMATCH and
  * its buffer is untouched. So does the send, unless it was small and is complete by then. After a
- * timeout, the context's messages fail for good. No byte lands after that, and none is read. */
+ * timeout, the context's messages fail for good. No byte lands after that, and none is read. If
+ * several threads wait in one context, any of them may be the one that reports a failure. */
 #ifndef IRIS_HOST_MESSAGE_H
 #define IRIS_HOST_MESSAGE_H
 
@@ -42,6 +43,11 @@ IRIS_API iris_status iris_isend(iris_context *ctx, const void *src, size_t bytes
                                 iris_stream stream, iris_message_id *out);
 IRIS_API iris_status iris_irecv(iris_context *ctx, void *dst, iris_origin *origin, size_t bytes,
                                 int peer, int tag, iris_stream stream, iris_message_id *out);
+
+/* iris_isend(), but complete only once a receive has taken the message, unless that is empty. So
+ * the sender learns of any mismatch. A small one takes three times as long. */
+IRIS_API iris_status iris_issend(iris_context *ctx, const void *src, size_t bytes, int peer,
+                                 int tag, iris_stream stream, iris_message_id *out);
 
 /* Holds the stream in which the message was started, or else the caller, until it is complete. Call
  * it once for each, in any order. */

@@ -29,6 +29,10 @@ IRIS_API iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream);
  * what its kernels ran into. */
 IRIS_API iris_status iris_stream_sync(iris_context *ctx, iris_stream stream);
 
+/* Reports what the context's kernels have run into so far, and waits for nothing. It is for
+ * programs that wait with the vendor's calls. */
+IRIS_API iris_status iris_check_kernels(iris_context *ctx);
+
 IRIS_API iris_status iris_event_create(iris_context *ctx, iris_event **out);
 
 /* NULL is accepted. The event must not be waiting in a stream. */
