@@ -168,9 +168,10 @@ static int close_team(iris_py_context *self)
 {
     iris_context *ctx = self->ctx;
     iris_py_call call;
+    int unused;
     if (self->root->closed)
         return 0;
-    if (iris_py_begin(&call, self, true) < 0 || iris_py_end(&call, iris_barrier(ctx)) < 0)
+    if (iris_py_begin(&call, self, true) < 0 || iris_py_end(&call, iris_close(ctx, 0, &unused)) < 0)
         return -1;
     if (self->users || !self->ctx) /* another thread is in a call, and releases it afterwards */
         return 0;
@@ -245,7 +246,29 @@ static PyObject *rank_info(PyObject *object, PyObject *argument)
                              : iris_py_raise(status);
 }
 
+static PyObject *set_timeout(PyObject *object, PyObject *argument)
+{
+    const iris_py_context *self = (iris_py_context *)object;
+    const double seconds = PyFloat_AsDouble(argument);
+    if (PyErr_Occurred() || iris_py_check_usable(self) < 0)
+        return NULL;
+    const iris_status status = iris_set_timeout(self->ctx, seconds);
+    return status == IRIS_OK ? Py_NewRef(Py_None) : iris_py_raise(status);
+}
+
+static PyObject *check_kernels(PyObject *object, PyObject *unused)
+{
+    (void)unused;
+    const iris_py_context *self = (iris_py_context *)object;
+    if (iris_py_check_usable(self) < 0)
+        return NULL;
+    const iris_status status = iris_check_kernels(self->ctx);
+    return status == IRIS_OK ? Py_NewRef(Py_None) : iris_py_raise(status);
+}
+
 static PyMethodDef methods[] = {
+    {"set_timeout", set_timeout, METH_O},
+    {"check_kernels", check_kernels, METH_NOARGS},
     {"close", close_context, METH_O},
     {"team", create_team, METH_O},
     {"rank_info", rank_info, METH_O},

@@ -77,6 +77,12 @@ enum iris_py_collective {
     REFUSAL
 };
 
+enum iris_py_message {
+    RECEIVE,
+    SEND,
+    SYNCHRONOUS_SEND
+};
+
 PyObject *iris_py_allocate(PyObject *self, PyObject *size);
 PyObject *iris_py_holds(PyObject *self, PyObject *array);
 PyObject *iris_py_peer_buffer(PyObject *self, PyObject *args);

@@ -1,8 +1,9 @@
 /* Sends and receives. The context keeps a message's buffers alive until it has been waited for. */
 #include "context.h"
 
-static PyObject *start(iris_py_context *context, bool sends, const iris_py_span *data,
-                       const iris_py_span *origin, const int *peer_and_tag, iris_stream stream)
+static PyObject *start(iris_py_context *context, enum iris_py_message kind,
+                       const iris_py_span *data, const iris_py_span *origin,
+                       const int *peer_and_tag, iris_stream stream)
 {
     /* Made first, so that nothing is likely to fail once the library has the buffers. */
     PyObject *keepers =
@@ -13,10 +14,12 @@ static PyObject *start(iris_py_context *context, bool sends, const iris_py_span 
     if (keepers && iris_py_begin(&call, context, false) == 0) {
         iris_set_element_type(context->ctx, data->type_name);
         const iris_status status =
-            sends ? iris_isend(context->ctx, data->address, data->bytes, peer_and_tag[0],
-                               peer_and_tag[1], stream, &id)
-                  : iris_irecv(context->ctx, data->address, (void *)origin->address, data->bytes,
-                               peer_and_tag[0], peer_and_tag[1], stream, &id);
+            kind == RECEIVE
+                ? iris_irecv(context->ctx, data->address, (void *)origin->address, data->bytes,
+                             peer_and_tag[0], peer_and_tag[1], stream, &id)
+                : (kind == SEND ? iris_isend : iris_issend)(context->ctx, data->address,
+                                                            data->bytes, peer_and_tag[0],
+                                                            peer_and_tag[1], stream, &id);
         if (iris_py_end(&call, status) == 0 && (result = PyLong_FromUnsignedLongLong(id)) &&
             PyDict_SetItem(context->messages, result, keepers) < 0)
             Py_CLEAR(result);
@@ -40,18 +43,18 @@ PyObject *iris_py_start_message(PyObject *self, PyObject *const *args, Py_ssize_
     iris_py_context *context = (iris_py_context *)self;
     if (count != 6)
         return PyErr_Format(PyExc_TypeError, "start_message() takes 6 arguments");
-    const bool sends = args[0] == Py_True;
+    const enum iris_py_message kind = (enum iris_py_message)PyLong_AsLong(args[0]);
     iris_stream stream = PyLong_AsVoidPtr(args[5]);
     iris_py_span data = {0}, origin = {0};
     int peer_and_tag[2];
     PyObject *result = NULL;
     if (!PyErr_Occurred() && iris_py_to_rank(args[3], &peer_and_tag[0]) &&
         to_tag(args[4], &peer_and_tag[1]) &&
-        iris_py_get_operand(context, args[1], "the tensor", sends ? 0 : IRIS_PY_WRITABLE, NULL,
-                            &data) == 0 &&
+        iris_py_get_operand(context, args[1], "the tensor", kind == RECEIVE ? IRIS_PY_WRITABLE : 0,
+                            NULL, &data) == 0 &&
         (args[2] == Py_None ||
          iris_py_get_operand(context, args[2], "the origin", IRIS_PY_WRITABLE, NULL, &origin) == 0))
-        result = start(context, sends, &data, &origin, peer_and_tag, stream);
+        result = start(context, kind, &data, &origin, peer_and_tag, stream);
     Py_XDECREF(data.keeper);
     Py_XDECREF(origin.keeper);
     return result;

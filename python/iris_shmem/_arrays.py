@@ -57,6 +57,11 @@ def _refuse_move() -> NoReturn:
     )
 
 
+def is_shared(tensor: torch.Tensor) -> bool:
+    """Whether to_torch() made its storage, so that peers may reach it."""
+    return vars(tensor.untyped_storage()).get("_share_fd_cpu_") is _refuse_move
+
+
 def to_torch(
     buffer: Buffer, shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int] = ()
 ) -> torch.Tensor:

@@ -104,7 +104,7 @@ def _number_from(variable: str) -> int:
     return int(text)
 
 
-def _poll(is_done: Callable[[], bool], timeout: float) -> bool:
+def poll(is_done: Callable[[], bool], timeout: float) -> bool:
     start = time.monotonic()
     while not is_done():
         waited = time.monotonic() - start
@@ -140,7 +140,7 @@ def _over_mpi(mpi: Any, comm: Any) -> Bootstrap:
         mine, everything = number + piece.ljust(room), bytearray(_FRAME_BYTES * comm.Get_size())
         request = comm.Iallgather([mine, mpi.BYTE], [everything, mpi.BYTE])
         _unfinished_gathers.append(request)
-        if not _poll(request.Test, timeout):
+        if not poll(request.Test, timeout):
             raise _late("the other ranks", timeout)
         _unfinished_gathers[:] = [other for other in _unfinished_gathers if other is not request]
         frames = [
@@ -161,7 +161,7 @@ def _over_mpi(mpi: Any, comm: Any) -> Bootstrap:
     return Bootstrap(comm.Get_rank(), comm.Get_size(), all_gather)
 
 
-class _StoreGather:
+class StoreGather:
     """A store, unlike a collective, works with any backend and can be given up.
 
     It keeps the keys of earlier attempts and of dead processes, and no count of those is the same on
@@ -201,7 +201,7 @@ class _StoreGather:
         if self.session:
             self.store.set(self.keys(self.step)[self.rank], mine)
         try:
-            if not _poll(lambda: self.has_all(mine), timeout):
+            if not poll(lambda: self.has_all(mine), timeout):
                 keys = self.keys(self.step) if self.session else self.tokens
                 missing = [
                     f"rank {peer}" for peer, key in enumerate(keys) if not self.store.check([key])
@@ -220,7 +220,7 @@ def _over_process_group(dist: Any, group: Any) -> Bootstrap:
     gpu = bound.index if bound is not None and bound.type == "cuda" else _gpu_of_local_rank()
     store = dist.distributed_c10d._get_process_group_store(group)
     rank, size = group.rank(), group.size()
-    return Bootstrap(rank, size, _StoreGather(store, rank, size), gpu)
+    return Bootstrap(rank, size, StoreGather(store, rank, size), gpu)
 
 
 def _over_launcher_store() -> Bootstrap:
@@ -238,11 +238,11 @@ def _over_launcher_store() -> Bootstrap:
     def connect(timeout: float) -> AllGather:
         if _launcher_stores:
             with contextlib.suppress(dist.DistError):  # its server may have been restarted
-                return _StoreGather(_launcher_stores[0], rank, size)
+                return StoreGather(_launcher_stores[0], rank, size)
         _launcher_stores.clear()
         limit = timedelta(seconds=timeout) if timeout else timedelta(days=365)
         _launcher_stores.append(next(dist.rendezvous("env://", rank, size, timeout=limit))[0])
-        return _StoreGather(_launcher_stores[0], rank, size)
+        return StoreGather(_launcher_stores[0], rank, size)
 
     def all_gather(mine: bytes, timeout: float) -> bytes:
         nonlocal gather

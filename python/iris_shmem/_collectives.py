@@ -1,36 +1,18 @@
 """Collectives on the current stream, and broadcasting a Python value.
 
-Operands are contiguous tensors, arrays or Buffers on the rank's device, on the heap or not.
+Operands are tensors, or contiguous arrays or Buffers, on the rank's device, on the heap or not.
 """
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from . import _values
-from ._core import constants
+from . import _kinds, _values
 from ._errors import ArgumentError
-from ._rank import Rank, look_up
+from ._rank import Rank, tensor_calls
 
 _Array = TypeVar("_Array")
-
-_OPS = {
-    **{name: constants[f"IRIS_{name.upper()}"] for name in ("sum", "min", "max", "avg", "product")},
-    **{f"b{name}": constants[f"IRIS_BIT_{name.upper()}"] for name in ("and", "or", "xor")},
-}
-_STREAM_BARRIER = constants["STREAM_BARRIER"]
-_BROADCAST = constants["BROADCAST"]
-_ALL_GATHER = constants["ALL_GATHER"]
-_ALL_TO_ALL = constants["ALL_TO_ALL"]
-_REDUCE_SCATTER = constants["REDUCE_SCATTER"]
-_ALL_REDUCE = constants["ALL_REDUCE"]
-_GATHER = constants["GATHER"]
-_SCATTER = constants["SCATTER"]
-_REDUCE = constants["REDUCE"]
-_SCAN = constants["SCAN"]
-_REFUSAL = constants["REFUSAL"]
 
 # A broadcast starts with one message of this size: the length, a flag, and what fits of the value.
 _FIRST_MESSAGE_BYTES, _LENGTH_BYTES, _HEADER_BYTES = 256, 8, 9
@@ -39,23 +21,17 @@ _FIRST_MESSAGE_BYTES, _LENGTH_BYTES, _HEADER_BYTES = 256, 8, 9
 class Collectives(Rank):
     def all_reduce(self, tensor: _Array, op: Any = "sum", *, out: _Array | None = None) -> _Array:
         """In place, or into `out`. `op` is a ReduceOp of PyTorch, or its name in lower case."""
-        result = tensor if out is None else out
-        self._context.collective(_ALL_REDUCE, result, tensor, self._op(op), 0, self._next_stream())
-        return result
+        return self._collective(_kinds.ALL_REDUCE, tensor if out is None else out, tensor, op)
 
     def reduce(
         self, tensor: _Array, root: int = 0, op: Any = "sum", *, out: _Array | None = None
     ) -> _Array:
         """all_reduce(), but only `root` gets the result."""
-        result = tensor if out is None else out
-        self._context.collective(_REDUCE, result, tensor, self._op(op), root, self._next_stream())
-        return result
+        return self._collective(_kinds.REDUCE, tensor if out is None else out, tensor, op, root)
 
     def scan(self, tensor: _Array, op: Any = "sum", *, out: _Array | None = None) -> _Array:
         """all_reduce() over the ranks from 0 up to this one."""
-        result = tensor if out is None else out
-        self._context.collective(_SCAN, result, tensor, self._op(op), 0, self._next_stream())
-        return result
+        return self._collective(_kinds.SCAN, tensor if out is None else out, tensor, op)
 
     def reduce_scatter(
         self, out: _Array, tensor: object, op: Any = "sum", *, sizes: Sequence[int] | None = None
@@ -64,16 +40,13 @@ class Collectives(Rank):
 
         Here and below, `sizes` gives each rank's piece in rows. Otherwise the pieces are equal.
         """
-        code, stream = self._op(op), self._next_stream()
-        self._context.collective(_REDUCE_SCATTER, out, tensor, code, 0, stream, None, sizes)
-        return out
+        return self._collective(_kinds.REDUCE_SCATTER, out, tensor, op, sizes=sizes)
 
     def all_gather(
         self, out: _Array, tensor: object, *, sizes: Sequence[int] | None = None
     ) -> _Array:
         """Piece r of `out` becomes the `tensor` of rank r."""
-        self._context.collective(_ALL_GATHER, out, tensor, 0, 0, self._next_stream(), sizes, None)
-        return out
+        return self._collective(_kinds.ALL_GATHER, out, tensor, out_sizes=sizes)
 
     def all_to_all(
         self,
@@ -83,28 +56,26 @@ class Collectives(Rank):
         sizes: Sequence[int] | None = None,
     ) -> _Array:
         """Piece r of `out` becomes this rank's piece of the `tensor` of rank r."""
-        stream = self._next_stream()
-        self._context.collective(_ALL_TO_ALL, out, tensor, 0, 0, stream, out_sizes, sizes)
-        return out
+        return self._collective(_kinds.ALL_TO_ALL, out, tensor, out_sizes=out_sizes, sizes=sizes)
 
     def gather(self, out: _Array, tensor: object, root: int = 0) -> _Array:
         """all_gather(), but the other ranks than `root` may pass None as `out`."""
-        self._context.collective(_GATHER, out, tensor, 0, root, self._next_stream())
-        return out
+        return self._collective(_kinds.GATHER, out, tensor, root=root)
 
     def scatter(self, out: _Array, tensor: object, root: int = 0) -> _Array:
         """`out` becomes this rank's piece of the `tensor` of `root`. The others may pass None."""
-        self._context.collective(_SCATTER, out, tensor, 0, root, self._next_stream())
-        return out
+        return self._collective(_kinds.SCATTER, out, tensor, root=root)
 
     def broadcast_(self, tensor: _Array, source_rank: int = 0) -> _Array:
         """Overwrites `tensor` with that of `source_rank`."""
-        self._context.collective(_BROADCAST, tensor, tensor, 0, source_rank, self._next_stream())
-        return tensor
+        return self._collective(_kinds.BROADCAST, tensor, tensor, root=source_rank)
 
     def stream_barrier(self) -> None:
         """Later work in the current stream starts once every rank's stream has come this far."""
-        self._context.collective(_STREAM_BARRIER, None, None, 0, 0, self._next_stream())
+        if calls := tensor_calls():
+            calls.barrier(self, False)
+        else:
+            self._meet(False)
 
     def broadcast(self, value: Any = None, source_rank: int = 0) -> Any:
         """The `value` of `source_rank`, on every rank: plain data, arrays and tensors."""
@@ -130,24 +101,26 @@ class Collectives(Rank):
             raise ArgumentError(f"on rank {source_rank}: {result}") from failure
         return result
 
-    def _op(self, op: Any) -> int:
-        if op.__class__ is str and op in _OPS:
-            return _OPS[op]
-        name = getattr(getattr(op, "op", op), "name", None)
+    def _collective(
+        self,
+        kind: int,
+        out: _Array,
+        tensor: object,
+        op: Any = None,
+        root: int = 0,
+        out_sizes: Sequence[int] | None = None,
+        sizes: Sequence[int] | None = None,
+    ) -> _Array:
         try:
-            return look_up(_OPS, "op", name.lower() if isinstance(name, str) else op)
+            reduction = _kinds.to_reduction(op) if kind in _kinds.REDUCING else _kinds.NO_REDUCTION
         except ArgumentError:
-            try:
-                self._context.collective(_REFUSAL, None, None, 0, 0, self._next_stream())
-            except ArgumentError:
-                pass  # a refusal always fails, on the other ranks too
+            _kinds.refuse(self._context, self._next_stream())
             raise
-
-    def _next_stream(self) -> int:
-        """The current stream, which barrier() then waits for too."""
-        if self._gpu < 0:
-            return 0
-        stream = self._stream()
-        if stream and not sys.modules["torch"].cuda.is_current_stream_capturing():
-            self._collective_stream = stream
-        return stream
+        if calls := tensor_calls():
+            out = calls.collective(self, kind, out, tensor, reduction, root, out_sizes, sizes)
+        else:
+            stream = self._next_stream()
+            self._context.collective(
+                kind, out, tensor, reduction.code, root, stream, out_sizes, sizes
+            )
+        return out

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from ._arrays import Shape, check_shareable, to_numpy, to_shape, to_torch
 from ._core import Buffer, constants, span_of
 from ._errors import ArgumentError, MismatchError, OutOfMemoryError, UnsupportedError
-from ._rank import Rank, look_up
+from ._rank import Rank, look_up, tensor_calls
 
 _Array = TypeVar("_Array")
 
@@ -78,24 +78,41 @@ class Memory(Rank):
 
         The two have one type and shape, unless either is plain bytes.
         """
-        self._context.move(remote, local, rank, True, self._stream())
+        if calls := tensor_calls():
+            calls.write(self, remote, local, rank)
+        else:
+            self._move(remote, local, rank, True)
 
     def read(self, local: object, remote: object, rank: int) -> None:
         """The reverse of write(). With `local` in host memory, both are complete on return."""
-        self._context.move(remote, local, rank, False, self._stream())
+        if calls := tensor_calls():
+            calls.read(self, local, remote, rank)
+        else:
+            self._move(remote, local, rank, False)
 
     def signal(
         self, flag: object, value: int, rank: int, op: Literal["set", "add"] = "set"
     ) -> None:
         """Changes that rank's copy of one int64 of the heap, after the current stream's work."""
-        self._context.signal(flag, value, look_up(SIGNAL_OPS, "op", op), rank, self._stream())
+        self._signal_or_wait(flag, value, look_up(SIGNAL_OPS, "op", op), rank)
 
     def wait(
         self, flag: object, value: int, cmp: Literal["eq", "ne", "gt", "ge", "lt", "le"] = "ge"
     ) -> None:
         """Holds the current stream until this rank's `flag`, unsigned, compares so with `value`."""
-        how = look_up(COMPARISONS, "cmp", cmp)
-        self._context.signal(flag, value, how, self.cur_rank, self._stream())
+        self._signal_or_wait(flag, value, look_up(COMPARISONS, "cmp", cmp), self.cur_rank)
+
+    def _signal_or_wait(self, flag: object, value: int, how: int, rank: int) -> None:
+        if calls := tensor_calls():
+            calls.signal(self, flag, value, how, rank)
+        else:
+            self._signal(flag, value, how, rank)
+
+    def _signal(self, flag: object, value: int, how: int, rank: int) -> None:
+        self._context.signal(flag, value, how, rank, self._stream())
+
+    def _move(self, remote: object, local: object, rank: int, outward: bool) -> None:
+        self._context.move(remote, local, rank, outward, self._stream())
 
     def _allocate(
         self,
@@ -123,7 +140,7 @@ class Memory(Rank):
             result = adopt(raw)
             if fill:
                 fill(result)
-        self.barrier()  # or a fill might erase what a faster peer writes
+        self._meet(True)  # or a fill might erase what a faster peer writes
         return result
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +17,7 @@ from . import _core
 from ._bootstrap import find_ranks, with_complaint
 from ._errors import ArgumentError, Error, MismatchError, UnsupportedError
 from ._exit import watch_exit
+from ._kinds import DEFAULT_STREAM, STREAM_BARRIER
 from ._log import logger
 from ._options import Backend, choose_gpu, read_options
 
@@ -23,8 +26,17 @@ if TYPE_CHECKING:
 
 _Self = TypeVar("_Self", bound="Rank")
 
-# To the library, stream 0 means "complete on return", and this is the default stream.
-_DEFAULT_STREAM = 1
+contexts: weakref.WeakValueDictionary[str, Rank] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+def tensor_calls() -> Any:
+    """None in a process without PyTorch."""
+    if not sys.modules.get("torch"):
+        return None
+    import iris_shmem._tensor_calls as calls
+
+    return calls
 
 
 def look_up(choices: Mapping[str, int], what: str, name: str) -> int:
@@ -71,6 +83,8 @@ class Rank:
 
     def _adopt(self, context: _core.Context, is_team: bool) -> None:
         self._context, self._is_team = context, is_team
+        self._name = f"context{next(_serials)}"  # for PyTorch's graphs
+        contexts[self._name] = self
         self._gpu = context.gpu
         self._collective_stream = 0
         self.cur_rank, self.num_ranks = context.rank, context.size
@@ -140,6 +154,14 @@ class Rank:
 
     def barrier(self) -> None:
         """Collective. Completes this rank's work on every stream, then meets the others."""
+        if calls := tensor_calls():
+            calls.barrier(self, True)
+        else:
+            self._meet(True)
+
+    def _meet(self, on_host: bool) -> None:
+        if not on_host:
+            return self._context.collective(STREAM_BARRIER, None, None, 0, 0, self._next_stream())
         if self._gpu < 0:
             return self._context.barrier()
         # Waiting for a whole GPU cannot be interrupted, but waiting for a stream can.
@@ -202,7 +224,16 @@ class Rank:
         if not torch or not torch.cuda.is_initialized():
             return 0
         handle: int = torch._C._cuda_getCurrentRawStream(self._gpu)
-        return handle or _DEFAULT_STREAM
+        return handle or DEFAULT_STREAM
+
+    def _next_stream(self) -> int:
+        """The current stream, for a collective. barrier() then waits for it too."""
+        if self._gpu < 0:
+            return 0
+        stream = self._stream()
+        if stream and not sys.modules["torch"].cuda.is_current_stream_capturing():
+            self._collective_stream = stream
+        return stream
 
     @contextlib.contextmanager
     def _failing_together(self) -> Iterator[None]:

@@ -129,8 +129,7 @@ def test_a_team_works_on_its_parents_tensors(shmem):
 def test_one_ranks_bad_operand_fails_all_and_the_next_call_works(shmem):
     good = data(shmem, 0, 8)
     for attempt, cause in [
-        (lambda: shmem.all_reduce(good[::2]), "not contiguous"),
-        (lambda: shmem.all_reduce(good.to(torch.complex64)), "not complex64"),
+        (lambda: shmem.all_reduce(good.to(torch.complex64), "max"), "only a sum and an average"),
         (lambda: shmem.all_reduce(good.float(), "bxor"), "no bitwise xor of float32"),
         (lambda: shmem.all_gather(good.clone(), good[:3], sizes=[3, 4]), "add up to the 8 rows"),
         (lambda: shmem.all_gather(good.clone(), good[:3], sizes=[3, 5]), "piece has 5"),

@@ -41,6 +41,12 @@ def fake():
     return torch.Tensor._make_subclass(subclass, torch.ones(4, device="meta"))
 
 
+def shrunk_with_gaps():
+    view = torch.ones(8)[::2]
+    view.untyped_storage().resize_(24)
+    return view
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "make, cause",
@@ -51,8 +57,7 @@ def fake():
         (lambda: torch.ones(4, device="meta"), "neither the CPU nor a GPU"),
         (lambda: shrunk_to(0), "larger than its storage"),
         (lambda: shrunk_to(64), "larger than its storage"),
-        (lambda: torch.ones(1, dtype=torch.cfloat).conj().imag, "lazy"),
-        (lambda: torch.ones(2, dtype=torch.cfloat).conj(), "lazy"),
+        (shrunk_with_gaps, "larger than its storage"),
         (lambda: torch.empty(16, dtype=torch.qint8), "quantized"),
         (lambda: np.zeros(2, [("field", object)]), "pointers"),
     ],
@@ -62,6 +67,14 @@ def test_what_has_no_bytes_of_its_own_is_refused(shmem, make, cause):
     for call in (shmem.all_reduce, shmem.broadcast_, lambda local: shmem.read(local, remote, 0)):
         with pytest.raises(ArgumentError, match=cause):
             call(operand)
+
+
+def test_a_lazy_view_is_resolved_unless_it_is_the_remote_side(shmem):
+    remote = shmem.zeros(1, dtype=torch.cfloat)
+    shmem.write(remote, torch.tensor([1 + 2j]).conj(), 0)
+    assert shmem.all_reduce(remote.conj().imag, out=torch.zeros(1)).item() == 2
+    with pytest.raises(ArgumentError, match="lazy"):
+        shmem.read(remote.clone(), remote.conj(), 0)
 
 
 def test_a_value_whose_storage_is_gone_is_not_broadcast(shmem):

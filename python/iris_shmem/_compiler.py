@@ -1,0 +1,100 @@
+"""Keeps torch.compile from moving accesses to the heap past a signal, a wait or a barrier.
+
+The compiler takes a tensor to change only through the graph. So it may read one early or once, and
+it puts stores off to the end. A break in the graph prevents that. Where fullgraph=True allows none,
+each access to shared memory becomes an ordered operator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from . import _operators
+from ._arrays import is_shared
+from ._errors import UnsupportedError
+
+# These take shared memory at its own address, as that argument.
+_IN_PLACE = {_operators.write: 0, _operators.read: 1, _operators.signal: 0}
+
+
+@torch.compiler.disable
+def call_between_graphs(call: Callable[..., None], *arguments: Any) -> None:
+    call(*arguments)
+
+
+@torch.compiler.assume_constant_result
+def stays_in_graph() -> bool:
+    tracer = InstructionTranslator.current_tx()
+    if not (tracer.one_graph or tracer.error_on_graph_break):
+        return False
+    if _order_accesses not in tracer.output.register_finalizer_fns:
+        tracer.output.add_graph_finalizer(_order_accesses)
+    return True
+
+
+def _example(node: Any) -> Any:
+    return node.meta.get("example_value")
+
+
+def _aliases(value: Any, tensor: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(_aliases(item, tensor) for item in value)
+    return isinstance(value, torch.Tensor) and (
+        StorageWeakRef(value.untyped_storage()) == StorageWeakRef(tensor.untyped_storage())
+    )
+
+
+def _is_shared_input(node: Any) -> bool:
+    given = getattr(node.meta.get("grapharg"), "example", None)
+    return isinstance(given, torch.Tensor) and is_shared(given)
+
+
+def _check_is_plain(node: Any) -> None:
+    """A kernel may need the address itself, and the compiler keeps no order with it."""
+    packet = getattr(node.target, "overloadpacket", node.target)
+    name = getattr(packet, "_qualified_op_name", "aten::")
+    if isinstance(packet, torch._ops.HigherOrderOperator) or not name.startswith(
+        ("aten:", "iris:")
+    ):
+        raise UnsupportedError(
+            f"{node.target} takes a tensor of the heap in one graph with a signal, wait, copy or "
+            "barrier, and could be moved past it; compile without fullgraph=True"
+        )
+
+
+def _use_copy(graph: Any, node: Any, shared: Any, is_changed: bool) -> None:
+    with graph.inserting_before(node):
+        old = new = graph.call_function(_operators.load, (shared,))
+        if is_changed:
+            new = graph.call_method("clone", (old,))
+    old.meta["example_value"] = new.meta["example_value"] = _example(shared)
+    if _example(node) is _example(shared):  # an operation in place, or one with nothing to do
+        node.replace_all_uses_with(shared)
+    node.replace_input_with(shared, new)
+    if is_changed:
+        with graph.inserting_after(node):
+            graph.call_function(_operators.store, (shared, old, new))
+
+
+def _order_accesses(module: Any) -> None:
+    graph = module.graph
+    inputs = [node for node in graph.find_nodes(op="placeholder") if _is_shared_input(node)]
+    input_of = {node: _example(node) for node in inputs}  # and of their views
+    for node in list(graph.nodes):
+        for shared in [used for used in node.all_input_nodes if used in input_of]:
+            whole, value = input_of[shared], _example(node)
+            if node.op == "output":
+                continue
+            if node.target in _IN_PLACE and node.args[_IN_PLACE[node.target]] is shared:
+                continue
+            _check_is_plain(node)
+            if _aliases(value, whole) and value is not _example(shared):
+                input_of[node] = whole
+            elif isinstance(_example(shared), torch.Tensor):
+                _use_copy(graph, node, shared, whole._version > 0)
+    module.recompile()
