@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, collectives, device_code, gpu, heap, kv_cache, tables
+from . import chart, collectives, device_code, gpu, heap, kv_cache, pytorch, tables
 from .isolation import namespace
 from .results import Results, describe_machine, load, save
 from .rounds import run_rounds, set_up
@@ -24,6 +24,7 @@ GROUPS = {
     for module in [
         heap,
         collectives,
+        pytorch,
         kv_cache,
         device_code,
     ]

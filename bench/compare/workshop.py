@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 IRIS_OPTIONS = "-Dcuda=disabled -Dhip=disabled -Dtests=disabled -Ddebug=false -Dpython=python3"
-UNINSTALLED = "meson-uninstalled/iris-uninstalled.pc"
 
 
 class Unavailable(Exception):
@@ -78,14 +76,13 @@ class Workshop:
             self.call("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package)
         self.note_version(peer, prefix / "bin/mpiexec", "--version")
         self.build("bench/collective_bench")
-        iris = self.call("pkg-config", "--cflags", "--libs", self.iris / UNINSTALLED)
         self.call(
             prefix / "bin/mpicc",
-            *"-O3 -D_GNU_SOURCE -DBENCH_HAVE_MPI -Ibench".split(),
+            *"-O3 -D_GNU_SOURCE -DBENCH_HAVE_MPI -Ibench -Idevice -Ihost".split(),
             *ROOT.glob("bench/collective_*.c"),
             *ROOT.glob("bench/harness/*.c"),
-            *shlex.split(iris),
-            *(f"-Wl,-rpath,{self.iris}", "-lm", "-o", prefix / "bin/collective_bench"),
+            *(self.iris / "host/libiris.so", f"-Wl,-rpath,{self.iris}/host:{prefix}/lib", "-lm"),
+            *("-o", prefix / "bin/collective_bench"),
             environment={"OMPI_CC": "cc", "MPICH_CC": "cc"},
         )
 
