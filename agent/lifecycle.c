@@ -77,6 +77,8 @@ static iris_status start(iris_agent *agent, const iris_agent_options *options)
     if ((agent->progress.descriptors[0] = agent->poller = epoll_create1(EPOLL_CLOEXEC)) < 0)
         return iris_fail_errno(errno, "creating a descriptor to wait on");
     IRIS_TRY(iris_listener_open(agent, options->listen_address, options->listen_port));
+    IRIS_TRY(iris_listener_join_folder(agent, options->folder ? options->folder
+                                                              : agent->settings.agent_folder));
     IRIS_TRY(start_network(agent, options));
     return iris_progress_start(&agent->progress, "iris-agent");
 }
@@ -98,6 +100,8 @@ static void release(iris_agent *agent)
     iris_progress_destroy(&agent->progress);
     if (agent->poller >= 0)
         close(agent->poller);
+    if (agent->folder >= 0)
+        close(agent->folder);
     iris_agent_unref(agent);
 }
 
@@ -110,7 +114,7 @@ static iris_agent *new_agent(const char *name, const iris_settings *settings)
     snprintf(agent->id.name, sizeof agent->id.name, "%s", name);
     agent->settings = *settings;
     agent->logger = (iris_logger){settings->log, -1};
-    agent->poller = -1;
+    agent->poller = agent->folder = -1;
     agent->progress = (iris_progress){iris_agent_step, agent, SPIN_SECONDS, {-1, -1}};
     pthread_mutex_init(&agent->lock, NULL);
     pthread_mutex_init(&agent->peering, NULL);

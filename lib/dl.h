@@ -5,6 +5,16 @@
 #include <stdbool.h>
 #include <string.h>
 
+/* A library of a package that pip has installed beside Iris's own, as the last of some names. The
+ * loader takes $ORIGIN for the folder of the Python extension. */
+#ifdef IRIS_IN_PYTHON_PACKAGE
+#define IRIS_BESIDE_PACKAGE(path) ("$ORIGIN/../" path)
+#define IRIS_OR_THE_EXTRA ", or pip install 'iris-shmem[network]'"
+#else
+#define IRIS_BESIDE_PACKAGE(path) NULL
+#define IRIS_OR_THE_EXTRA ""
+#endif
+
 /* The first library that opens, or NULL. The list of names ends with NULL. */
 static inline void *iris_dl_open(const char *const *names, int flags)
 {

@@ -155,6 +155,9 @@ const iris_setting iris_setting_table[IRIS_SETTING_COUNT] = {
     [IRIS_SETTING_AGENT_KEY_FILE] = {"IRIS_AGENT_KEY_FILE", "none", "a path",
                                      "The file with the key that agents share.", parse_text_or_none,
                                      FIELD(agent_key_file)},
+    [IRIS_SETTING_AGENT_FOLDER] = {"IRIS_AGENT_FOLDER", "none", "a path",
+                                   "Where agents in containers on one machine meet.",
+                                   parse_text_or_none, FIELD(agent_folder)},
 };
 
 const char *iris_setting_from_environment(const iris_setting *setting)

@@ -34,6 +34,7 @@ typedef struct iris_settings {
     int full_teams;
     unsigned overridden; /* a bit for each iris_setting_id that an option has set */
     const char *agent_network, *agent_key_file; /* NULL: none; they point into the environment */
+    const char *agent_folder;                   /* likewise */
 } iris_settings;
 
 enum iris_setting_id {
@@ -50,6 +51,7 @@ enum iris_setting_id {
     IRIS_SETTING_FULL_TEAMS,
     IRIS_SETTING_AGENT_NETWORK,
     IRIS_SETTING_AGENT_KEY_FILE,
+    IRIS_SETTING_AGENT_FOLDER,
     IRIS_SETTING_COUNT
 };
 

@@ -32,10 +32,10 @@ scenario_dep = declare_dependency(link_with: [scenario_library, runner],
 scenarios = executable('scenarios', 'scenarios/main.c', dependencies: scenario_dep)
 
 agent_sources = files('scenarios/support.c')
-foreach name : ['arguments', 'buffer', 'completion', 'dealings', 'departures', 'descriptors',
-                'formats', 'hosts', 'keys', 'kinds', 'lifecycle', 'listener', 'main', 'metadata',
-                'model', 'moves', 'notifications', 'outages', 'party', 'protection', 'regions',
-                'resources', 'scale', 'site', 'stalls', 'threads', 'vendor']
+foreach name : ['arguments', 'buffer', 'completion', 'containers', 'dealings', 'departures',
+                'descriptors', 'files', 'formats', 'hosts', 'keys', 'kinds', 'lifecycle', 'listener',
+                'main', 'metadata', 'model', 'moves', 'notifications', 'outages', 'party',
+                'protection', 'regions', 'resources', 'scale', 'site', 'stalls', 'threads', 'vendor']
   agent_sources += files('agents' / name + '.c')
 endforeach
 agent_scenarios = executable('agent_scenarios', agent_sources, link_with: runner,

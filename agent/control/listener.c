@@ -4,6 +4,7 @@
 #include "agent/initiator/peer_table.h"
 #include "agent/memory/describe.h"
 #include "agent/target/connection.h"
+#include "agent/transport/folder.h"
 #include "agent/transport/shm.h"
 #include "lib/os/socket.h"
 
@@ -44,7 +45,7 @@ iris_status iris_listener_open(iris_agent *agent, const char *address, int port)
     iris_listener *listener = agent->listener = malloc(sizeof *listener);
     if (!listener)
         return iris_fail_no_memory();
-    *listener = (iris_listener){-1, -1, -1};
+    *listener = (iris_listener){-1, -1, -1, -1};
     IRIS_TRY(iris_unix_listen(IRIS_AGENT_SOCKET, agent->id.incarnation, &listener->unix_listener));
     IRIS_TRY(
         iris_watch_fd(agent->poller, listener->unix_listener, EPOLLIN, &listener->has_callers));
@@ -53,6 +54,22 @@ iris_status iris_listener_open(iris_agent *agent, const char *address, int port)
     const iris_status status = address ? open_listener(agent, address, port) : IRIS_OK;
     if (status != IRIS_OK)
         iris_error_prefix("cannot listen on %.200s, port %d: ", address, port);
+    return status;
+}
+
+static iris_status listen_in_folder(iris_agent *agent, const char *path)
+{
+    iris_listener *listener = agent->listener;
+    IRIS_TRY(iris_folder_open(path, &agent->folder));
+    IRIS_TRY(iris_folder_listen(agent->folder, &agent->id, &listener->folder_listener));
+    return iris_watch_fd(agent->poller, listener->folder_listener, EPOLLIN, &listener->has_callers);
+}
+
+iris_status iris_listener_join_folder(iris_agent *agent, const char *path)
+{
+    const iris_status status = path && path[0] ? listen_in_folder(agent, path) : IRIS_OK;
+    if (status != IRIS_OK)
+        iris_error_prefix("cannot use the shared folder '%.400s': ", path);
     return status;
 }
 
@@ -75,7 +92,11 @@ void iris_listener_close(iris_agent *agent)
         end_connection(agent, &agent->listener->conns);
     iris_close_watched(agent->poller, agent->listener->tcp_listener);
     iris_close_watched(agent->poller, agent->listener->unix_listener);
+    if (agent->listener->folder_listener >= 0)
+        iris_folder_leave(agent->folder, &agent->id);
+    iris_close_watched(agent->poller, agent->listener->folder_listener);
     agent->listener->tcp_listener = agent->listener->unix_listener = -1;
+    agent->listener->folder_listener = -1;
 }
 
 static iris_status take_id(iris_reader *body, iris_agent_id *id)
@@ -277,7 +298,8 @@ static void advance(iris_agent *agent, iris_step *step, bool all_are_ready)
 {
     iris_listener *listener = agent->listener;
     if (atomic_exchange(&listener->has_callers, false) || all_are_ready) {
-        const bool unix_callers_left = accept_callers(agent, listener->unix_listener, step);
+        bool unix_callers_left = accept_callers(agent, listener->unix_listener, step);
+        unix_callers_left |= accept_callers(agent, listener->folder_listener, step);
         if (accept_callers(agent, listener->tcp_listener, step) || unix_callers_left) {
             listener->has_callers = true;
             iris_step_due(step, step->now + RETRY_SECONDS);

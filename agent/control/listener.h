@@ -6,7 +6,7 @@
 
 /* The progress thread's. */
 typedef struct iris_listener {
-    int unix_listener, tcp_listener, port;
+    int unix_listener, folder_listener, tcp_listener, port;
     bool is_beyond_loopback;
     atomic_bool has_callers;
     struct iris_control_connection *conns; /* the newest first */
@@ -14,6 +14,9 @@ typedef struct iris_listener {
 
 /* Sets the agent's listener, for free(), even if it fails later on. */
 iris_status iris_listener_open(iris_agent *agent, const char *address, int port);
+
+/* Listens in a folder that containers share, too. NULL or "" is none. */
+iris_status iris_listener_join_folder(iris_agent *agent, const char *path);
 void iris_listener_progress(iris_agent *agent, iris_step *step);
 
 /* Accepts whoever has connected so far. */

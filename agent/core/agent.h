@@ -21,7 +21,7 @@ typedef struct iris_own_memory {
     iris_regions regions;
     iris_segment shared; /* holds the generations */
     _Atomic uint64_t *generations;
-    uint64_t last_generation, last_backing;
+    uint64_t last_generation, last_backing, file_ranges_taken;
     uint32_t *vacant_slots;
     uint32_t vacant_count, slot_count, slot_room;
     bool had_protected_region;
@@ -37,6 +37,7 @@ struct iris_agent {
     iris_gpus gpus;
     iris_secret key; /* zeros if there is none */
     bool has_key;
+    int folder;                      /* that it shares with other containers, or -1 */
     struct iris_net_worker *network; /* NULL if that is off */
     iris_bytes network_address;
     _Atomic uint64_t zero_copy_epoch; /* of the oldest memory that UCX is sending from; or 0 */

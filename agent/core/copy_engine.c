@@ -19,6 +19,16 @@ iris_status iris_copy_engine_batch(iris_copy_engine *engine, int device, iris_gp
     return IRIS_OK;
 }
 
+iris_status iris_copy_engine_files(iris_copy_engine *engine, iris_progress *progress,
+                                   iris_file_batch **out)
+{
+    if (!engine->files)
+        IRIS_TRY(iris_file_batch_create(engine->gpus, progress, &engine->files));
+    engine->uses_files = true;
+    *out = engine->files;
+    return IRIS_OK;
+}
+
 iris_status iris_copy_engine_add(iris_copy_engine *engine, int device, void *to, const void *from,
                                  size_t bytes, enum iris_host_end host_end)
 {
@@ -51,6 +61,8 @@ void iris_copy_engine_start(iris_copy_engine *engine)
     engine->failure.status = IRIS_OK;
     for (uint64_t left = engine->in_use; left; left &= left - 1)
         iris_gpu_batch_start(lowest_batch(engine, left), &engine->calls);
+    if (engine->uses_files)
+        iris_file_batch_start(engine->files);
     engine->started_at = iris_now();
 }
 
@@ -61,6 +73,13 @@ iris_status iris_copy_engine_test(iris_copy_engine *engine)
         if (status == IRIS_PENDING)
             return status;
         iris_error_keep(&engine->failure, status);
+    }
+    if (engine->uses_files) {
+        const iris_status status = iris_file_batch_test(engine->files);
+        if (status == IRIS_PENDING)
+            return status;
+        iris_error_keep(&engine->failure, status);
+        engine->uses_files = false;
     }
     return iris_error_restore(&engine->failure);
 }
@@ -77,6 +96,8 @@ iris_status iris_copy_engine_run(iris_copy_engine *engine)
 
 double iris_copy_engine_due(const iris_copy_engine *engine, double now)
 {
+    if (engine->uses_files)
+        return INFINITY;
     const double pause = (now - engine->started_at) / 64;
     return now + (pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE);
 }
@@ -86,6 +107,7 @@ void iris_copy_engine_end(iris_copy_engine *engine)
     for (int device = 0; device < IRIS_MAX_DEVICES; device++)
         if (engine->batches[device])
             iris_gpu_batch_destroy_on(&engine->gpus->cleaner, engine->batches[device]);
+    iris_file_batch_destroy(engine->files);
     free(engine->staged);
     *engine = (iris_copy_engine){engine->gpus};
 }

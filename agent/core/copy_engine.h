@@ -1,13 +1,16 @@
-/* One connection's copies on any of the GPUs, a batch at a time. No call waits for them. */
+/* One connection's copies on any of the GPUs or with files, a batch at a time. No call waits for
+ * them. */
 #pragma once
 
-#include "agent/core/gpus.h"
+#include "agent/core/file_batch.h"
 
 /* Start one as {.gpus = ...}. */
 typedef struct iris_copy_engine {
     iris_gpus *gpus;
     iris_gpu_batch *batches[IRIS_MAX_DEVICES];
-    uint64_t in_use; /* a bit for each GPU that has pieces */
+    uint64_t in_use;        /* a bit for each GPU that has pieces */
+    iris_file_batch *files; /* NULL until it is needed */
+    bool uses_files;
     double started_at;
     iris_first_error failure;
     uint64_t calls;
@@ -16,6 +19,10 @@ typedef struct iris_copy_engine {
 
 /* The part of the batch that one GPU copies. */
 iris_status iris_copy_engine_batch(iris_copy_engine *engine, int device, iris_gpu_batch **out);
+
+/* The batch, if it is to be with files. Its end wakes that progress thread. */
+iris_status iris_copy_engine_files(iris_copy_engine *engine, iris_progress *progress,
+                                   iris_file_batch **out);
 
 /* For the pieces of one message, which always fit. */
 iris_status iris_copy_engine_add(iris_copy_engine *engine, int device, void *to, const void *from,

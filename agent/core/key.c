@@ -40,7 +40,8 @@ static const unsigned char only_nonce[crypto_secretbox_NONCEBYTES];
 
 static void load(void)
 {
-    static const char *const names[] = {"libsodium.so.26", "libsodium.so.23", "libsodium.so", NULL};
+    static const char *const names[] = {"libsodium.so.26", "libsodium.so.23", "libsodium.so",
+                                        IRIS_BESIDE_PACKAGE("nacl/_sodium.abi3.so"), NULL};
     void *library = iris_dl_open(names, 0);
 #define FIND(name) iris_dl_find(library, #name, &sodium.name) &&
     is_loaded = library && SODIUM_CALLS(FIND) sodium.sodium_init() >= 0;
@@ -50,9 +51,9 @@ iris_status iris_crypto_load(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    return is_loaded
-               ? IRIS_OK
-               : iris_fail(IRIS_ERR_UNSUPPORTED, "libsodium cannot be loaded; " IRIS_SODIUM_CURE);
+    return is_loaded ? IRIS_OK
+                     : iris_fail(IRIS_ERR_UNSUPPORTED,
+                                 "libsodium cannot be loaded; " IRIS_SODIUM_CURE IRIS_OR_THE_EXTRA);
 }
 
 iris_secret iris_prove(const iris_secret *key, const char *purpose, iris_bytes first,

@@ -80,6 +80,8 @@ iris_status iris_metadata_write(const iris_metadata *metadata, iris_format forma
     iris_put_number(&out, metadata->id.born_at);
     for (size_t i = 0; i < metadata->count; i++)
         iris_put_number(&out, metadata->regions[i]->is_file);
+    for (size_t i = 0; i < metadata->count; i++)
+        iris_put_text(&out, metadata->regions[i]->label);
     return iris_document_end(&out, format, data, bytes);
 }
 
@@ -100,6 +102,22 @@ static iris_status take_region(iris_reader *in, uint64_t last_generation, iris_r
     if (in->failed || region.slot == 0 || region.generation == 0)
         return iris_fail_malformed(&document);
     return (*out = iris_region_copy(&region)) ? IRIS_OK : iris_fail_no_memory();
+}
+
+static iris_status take_label(iris_reader *in, iris_region **region)
+{
+    char label[IRIS_LABEL_BYTES];
+    iris_take_text(in, label, sizeof label);
+    if (!label[0])
+        return IRIS_OK;
+    (*region)->label = label;
+    iris_region *labeled = iris_region_copy(*region);
+    (*region)->label = NULL;
+    if (!labeled)
+        return iris_fail_no_memory();
+    free(*region);
+    *region = labeled;
+    return IRIS_OK;
 }
 
 static iris_status take_metadata(iris_reader *in, iris_metadata *out)
@@ -124,6 +142,8 @@ static iris_status take_metadata(iris_reader *in, iris_metadata *out)
         out->id.born_at = iris_take_number(in, UINT64_MAX);
     for (size_t i = 0; in->left && out->regions[i]; i++)
         out->regions[i]->is_file = iris_take_number(in, UINT64_MAX) & 1;
+    for (size_t i = 0; in->left && out->regions[i]; i++)
+        IRIS_TRY(take_label(in, &out->regions[i]));
     return in->failed ? iris_fail_malformed(&document) : IRIS_OK;
 }
 

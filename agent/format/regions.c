@@ -11,12 +11,15 @@
 iris_region *iris_region_copy(const iris_region *model)
 {
     const size_t name_bytes = model->name ? strlen(model->name) + 1 : 0;
-    iris_region *region = malloc(sizeof *region + name_bytes);
+    const size_t label_bytes = model->label ? strlen(model->label) + 1 : 0;
+    iris_region *region = malloc(sizeof *region + name_bytes + label_bytes);
     if (!region)
         return NULL;
     *region = *model;
     if (model->name)
         region->name = memcpy(region + 1, model->name, name_bytes);
+    if (model->label)
+        region->label = memcpy((char *)(region + 1) + name_bytes, model->label, label_bytes);
     return region;
 }
 
@@ -25,6 +28,9 @@ iris_status iris_region_check_mapped(iris_region *region, double since)
     const uint64_t start = region->span.start, bytes = region->span.end - start;
     if (region->gpu >= 0 || atomic_load_explicit(&region->mapped_at, memory_order_relaxed) >= since)
         return IRIS_OK;
+    if (region->kind == IRIS_MEMORY_FILE)
+        return iris_fail(IRIS_ERR_NOT_FOUND,
+                         "a file can only be the remote side of its own agent's transfer");
     /* The library knows of its own memory without a system call. */
     if (region->backing
             ? iris_memfd_locate((void *)(uintptr_t)start, bytes, &(iris_allocation){0}) < 0

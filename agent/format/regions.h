@@ -23,7 +23,7 @@ typedef struct iris_region {
     iris_memory_kind kind;
     bool read_only;
     bool is_file;             /* so the kernel copies it, and a missing page is no SIGBUS */
-    const char *name;         /* or NULL */
+    const char *name, *label; /* or NULL */
     _Atomic double mapped_at; /* in this process: it was still there after that time */
 
     /* Of a peer on another host; that peer's lock guards them. */
@@ -33,6 +33,8 @@ typedef struct iris_region {
     /* The owner's alone. */
     uint64_t registrations;
     bool is_protected; /* registered as read-only, whatever its pages allow */
+    int fd;            /* of IRIS_MEMORY_FILE */
+    uint64_t file_offset;
     struct iris_backing *held;
     struct iris_deregistration *pending;
 } iris_region;
@@ -56,7 +58,7 @@ typedef struct iris_regions {
 /* Of a region or an agent. */
 iris_status iris_check_name(const char *name);
 
-/* A copy with its own name, for free(). */
+/* A copy with its own name and label, for free(). */
 iris_region *iris_region_copy(const iris_region *model);
 
 /* Its slot and its key must be vacant. */
@@ -77,7 +79,8 @@ static inline bool iris_region_holds(const iris_region *region, uint64_t address
            bytes <= region->span.end - address;
 }
 
-/* Fails if the program has unmapped a region of this process. An answer from `since` on will do. */
+/* Fails if the program has unmapped a region of this process, or it is no memory at all. An answer
+ * from `since` on will do. */
 iris_status iris_region_check_mapped(iris_region *region, double since);
 
 iris_region *iris_regions_by_key(const iris_regions *table, const char *name, uint64_t start,

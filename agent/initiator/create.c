@@ -98,15 +98,22 @@ static iris_status fail_index(selection side, size_t i)
                      side.list->count);
 }
 
+static iris_status begin_pairing(iris_direction direction, const iris_list *local,
+                                 const iris_list *remote, size_t most_pairs, iris_transfer **out)
+{
+    IRIS_TRY(check_direction(direction));
+    IRIS_TRY(iris_peer_check(remote->peer));
+    IRIS_TRY(iris_transfer_allocate(remote->peer, most_pairs, out));
+    (*out)->local_snapshot = local->snapshot;
+    (*out)->remote_snapshot = remote->snapshot;
+    return IRIS_OK;
+}
+
 static iris_status pair_lists(iris_direction direction, selection local, selection remote,
                               size_t count, iris_transfer **out)
 {
     iris_transfer *transfer;
-    IRIS_TRY(check_direction(direction));
-    IRIS_TRY(iris_peer_check(remote.list->peer));
-    IRIS_TRY(iris_transfer_allocate(remote.list->peer, count, &transfer));
-    transfer->local_snapshot = local.list->snapshot;
-    transfer->remote_snapshot = remote.list->snapshot;
+    IRIS_TRY(begin_pairing(direction, local.list, remote.list, count, &transfer));
     for (size_t i = 0; i < count; i++) {
         iris_block room[2];
         const iris_block *here = selected(local, i, count, &room[0]),
@@ -147,13 +154,106 @@ iris_status iris_transfer_select(iris_direction direction, const iris_list *loca
         select_pairs(direction, local, local_indices, remote, remote_indices, count, out));
 }
 
-static iris_status pair_whole(iris_direction direction, const iris_list *local,
+/* The bytes of one side, or UINT64_MAX if there are more. */
+static uint64_t total_bytes(const iris_descriptor *descriptors, size_t count)
+{
+    uint64_t total = 0, bytes;
+    for (size_t i = 0; i < count; i++)
+        if (__builtin_mul_overflow(descriptors[i].bytes, iris_block_count(&descriptors[i]),
+                                   &bytes) ||
+            __builtin_add_overflow(total, bytes, &total))
+            return UINT64_MAX;
+    return total;
+}
+
+/* What is left of the block that one side has come to. */
+typedef struct unpaired {
+    const iris_list *list;
+    size_t next;
+    iris_block block;
+} unpaired;
+
+/* Returns false at the end of the list. */
+static bool find_bytes(unpaired *side)
+{
+    iris_block room;
+    while (!side->block.bytes && side->next < side->list->count)
+        side->block = *selected((selection){side->list}, side->next++, 0, &room);
+    return side->block.bytes != 0;
+}
+
+static iris_block cut_off(unpaired *side, uint64_t bytes)
+{
+    iris_block part = side->block;
+    part.bytes = bytes;
+    side->block.address += bytes;
+    side->block.bytes -= bytes;
+    return part;
+}
+
+/* Both lists have equally many bytes. */
+static iris_status pair_bytes(iris_direction direction, const iris_list *local,
                               const iris_list *remote, iris_transfer **out)
 {
-    if (local->count != remote->count)
-        return iris_fail(IRIS_ERR_ARGUMENT, "there are %zu local blocks and %zu remote ones",
-                         local->count, remote->count);
-    return pair_lists(direction, (selection){local}, (selection){remote}, local->count, out);
+    iris_transfer *transfer;
+    IRIS_TRY(begin_pairing(direction, local, remote, local->count + remote->count, &transfer));
+    transfer->block_count = 0;
+    for (unpaired here = {local}, there = {remote}; find_bytes(&here) && find_bytes(&there);) {
+        const uint64_t bytes = iris_min(here.block.bytes, there.block.bytes);
+        const iris_block near = cut_off(&here, bytes), far = cut_off(&there, bytes);
+        const iris_status status =
+            add_pair(transfer, &near, &far, direction == IRIS_WRITE, here.next - 1, 0);
+        if (status != IRIS_OK) {
+            iris_error_prefix("descriptor %zu: ", here.next - 1);
+            return keep_if(status, transfer, out);
+        }
+        transfer->block_count++;
+    }
+    return keep_if(iris_transfer_check_overlap(transfer), transfer, out);
+}
+
+/* Whether two sides with equally many blocks have the same size for each. */
+static bool are_cut_alike(const iris_descriptor *local, const iris_descriptor *remote,
+                          size_t blocks)
+{
+    for (uint64_t here = 0, there = 0; blocks;) {
+        if (local->bytes != remote->bytes)
+            return false;
+        const uint64_t both =
+            iris_min(iris_block_count(local) - here, iris_block_count(remote) - there);
+        blocks -= both;
+        here = here + both == iris_block_count(local) ? 0 : here + both;
+        there = there + both == iris_block_count(remote) ? 0 : there + both;
+        local += here == 0;
+        remote += there == 0;
+    }
+    return true;
+}
+
+typedef struct whole_side {
+    const iris_descriptor *descriptors;
+    size_t count;
+    const iris_list *list;
+} whole_side;
+
+static iris_status pair_whole(iris_direction direction, whole_side local, whole_side remote,
+                              iris_transfer **out)
+{
+    const size_t blocks = local.list->count;
+    const bool has_as_many = blocks == remote.list->count;
+    if (!has_as_many || !are_cut_alike(local.descriptors, remote.descriptors, blocks)) {
+        const uint64_t here = total_bytes(local.descriptors, local.count),
+                       there = total_bytes(remote.descriptors, remote.count);
+        if (here == there && here != UINT64_MAX)
+            return pair_bytes(direction, local.list, remote.list, out);
+        if (!has_as_many)
+            return iris_fail(
+                IRIS_ERR_ARGUMENT,
+                "there are %zu local blocks and %zu remote ones, with %s and %s in all", blocks,
+                remote.list->count, IRIS_SIZE(here), IRIS_SIZE(there));
+    }
+    /* If the sizes differ, this names the first pair that does. */
+    return pair_lists(direction, (selection){local.list}, (selection){remote.list}, blocks, out);
 }
 
 static iris_status create(iris_agent *agent, const char *name, iris_direction direction,
@@ -172,7 +272,8 @@ static iris_status create(iris_agent *agent, const char *name, iris_direction di
         if ((status = check_destination(writes ? &remote[i] : &local[i])) != IRIS_OK)
             iris_error_prefix("descriptor %zu: ", i);
     if (status == IRIS_OK)
-        status = pair_whole(direction, here, there, out);
+        status = pair_whole(direction, (whole_side){local, local_count, here},
+                            (whole_side){remote, remote_count, there}, out);
     iris_list_destroy(there);
     iris_list_destroy(here);
     iris_peer_unref(peer);

@@ -143,7 +143,8 @@ static iris_status fail_stalled(const iris_transfer *transfer)
     if (transfer->post.event)
         cause = "the stream has not reached the post";
     else if (peer->on_gpu)
-        cause = "a copy on the GPU has not ended";
+        cause = peer->engine.uses_files ? "a read or write of a file has not ended"
+                                        : "a copy on the GPU has not ended";
     else if (!iris_driver_thread_is_idle(&peer->imports.driver_thread))
         cause = "mapping its memory waits for this GPU's other work";
     else if (peer->notified - peer->credited >= IRIS_CREDIT_BYTES)

@@ -186,6 +186,29 @@ static iris_status copy_on_gpu(iris_walk *walk, iris_step *step)
     return IRIS_OK;
 }
 
+static iris_status copy_with_files(iris_walk *walk, iris_piece *piece, iris_step *step)
+{
+    iris_transfer *transfer = walk->transfer;
+    const bool is_write = piece->is_write;
+    iris_file_batch *batch;
+    IRIS_TRY(
+        iris_copy_engine_files(&transfer->peer->engine, &transfer->peer->agent->progress, &batch));
+    iris_file_batch_begin(batch, is_write, walk->route.device,
+                          transfer->requests ? "request" : "block");
+    for (size_t bytes = 1; bytes && piece && piece->is_write == is_write;
+         piece = continue_run(walk)) {
+        bytes = iris_file_batch_add(batch, (iris_file_piece){local_address(walk, piece),
+                                                             piece->bytes - walk->at.offset,
+                                                             (uintptr_t)mapped_address(walk, piece),
+                                                             walk->route.fd, piece->index});
+        iris_walk_pass(walk, piece, bytes);
+    }
+    iris_step_spend(step, IRIS_STEP_BYTES);
+    leave_running(transfer, false);
+    iris_copy_engine_start(&transfer->peer->engine);
+    return IRIS_OK;
+}
+
 /* Runs the batch for a message, or drops it after a failure. IRIS_PENDING if it is left running. */
 static iris_status run_staging(iris_transfer *transfer, iris_status so_far)
 {
@@ -299,6 +322,8 @@ static iris_status move_pieces(iris_walk *walk, iris_step *step)
             IRIS_TRY(copy_mapped(walk, piece, step));
         else if (walk->route.path == IRIS_PATH_GPU)
             IRIS_TRY(copy_on_gpu(walk, step));
+        else if (walk->route.path == IRIS_PATH_FILE)
+            IRIS_TRY(copy_with_files(walk, piece, step));
         else
             IRIS_TRY(send_request(walk, piece, step));
     }

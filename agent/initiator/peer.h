@@ -59,7 +59,7 @@ struct iris_peer {
     const _Atomic uint64_t *generations; /* the target's, if they can be mapped */
     iris_imports imports;
     iris_copy_engine engine;
-    iris_transfer *on_gpu; /* whose batch is running */
+    iris_transfer *on_gpu; /* whose batch is running, on a GPU or with files */
     bool gpu_is_staging;   /* that batch is between the GPU and a message */
     iris_sent packed;      /* the write whose payload the copy engine has staged */
 

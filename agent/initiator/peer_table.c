@@ -3,6 +3,7 @@
 #include "agent/initiator/closing.h"
 #include "agent/initiator/engine.h"
 #include "agent/initiator/reconnect.h"
+#include "agent/transport/folder.h"
 #include "agent/transport/network.h"
 #include "agent/transport/shm.h"
 #include "lib/thread.h"
@@ -48,14 +49,25 @@ static iris_status open_channel(iris_peer *peer, const iris_metadata *metadata)
     iris_agent *agent = peer->agent;
     const iris_agent_id *id = &metadata->id;
     IRIS_TRY(iris_check_protocol(id));
-    const bool shares_host = iris_same_host(&agent->id.identity, &id->identity);
+    const bool shares_machine = iris_same_machine(&agent->id.identity, &id->identity);
+    const bool looks_in_folder = shares_machine && agent->folder >= 0;
+    const bool shares_host = iris_same_host(&agent->id.identity, &id->identity) ||
+                             (looks_in_folder && iris_folder_has(agent->folder, id));
     if (shares_host &&
         (agent->settings.transport != IRIS_TRANSPORT_UCX || iris_same_incarnation(&agent->id, id)))
-        return iris_shm_connect(agent->poller, &agent->id, id, &peer->channel);
+        return iris_shm_connect(agent->poller, agent->folder, &agent->id, id, &peer->channel);
     const iris_status status = iris_network_connect(agent, metadata, &peer->channel);
     if (status != IRIS_OK && !shares_host)
         iris_error_prefix("it is on another host (%s), or in another network namespace: ",
                           id->identity.host_name);
+    if (status != IRIS_OK && !shares_host && shares_machine)
+        iris_error_append("; containers of one user on one machine can instead share a folder, "
+                          "named in IRIS_AGENT_FOLDER");
+    if (status == IRIS_OK && !shares_host && looks_in_folder)
+        iris_agent_log(agent, IRIS_LOG_WARN,
+                       "'%s' is on this machine, but has no socket of this user's in the shared "
+                       "folder, so its transfers take the network",
+                       id->name);
     return status;
 }
 
@@ -229,6 +241,46 @@ static iris_status check_peer(iris_agent *agent, const char *name)
 iris_status iris_agent_check_peer(iris_agent *agent, const char *peer)
 {
     return iris_agent_report(agent, __func__, check_peer(agent, peer));
+}
+
+static bool is_listed(const iris_peer *peer)
+{
+    return peer->state < IRIS_STATE_RECONNECTING && peer->regions == &peer->known;
+}
+
+static int compare_name_pointers(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static iris_status list_peers(iris_agent *agent, const char ***names, size_t *count)
+{
+    IRIS_NEED(agent);
+    IRIS_NEED(names);
+    IRIS_NEED(count);
+    size_t most = 0, found = 0;
+    pthread_mutex_lock(&agent->lock);
+    for (const iris_peer *peer = agent->peers; peer; peer = peer->next)
+        most++;
+    const char **list = malloc(most * (sizeof *list + IRIS_NAME_BYTES) + 1);
+    for (const iris_peer *peer = agent->peers; list && peer; peer = peer->next) {
+        if (!is_listed(peer))
+            continue;
+        char *room = (char *)(list + most) + found * IRIS_NAME_BYTES;
+        list[found++] = memcpy(room, peer->id.name, IRIS_NAME_BYTES);
+    }
+    pthread_mutex_unlock(&agent->lock);
+    if (!list)
+        return iris_fail_no_memory();
+    qsort(list, found, sizeof *list, compare_name_pointers);
+    *names = list;
+    *count = found;
+    return IRIS_OK;
+}
+
+iris_status iris_agent_list_peers(iris_agent *agent, const char ***names, size_t *count)
+{
+    return iris_agent_report(agent, __func__, list_peers(agent, names, count));
 }
 
 /* Unlists a peer, if `id` is NULL or its own, and gives a reference to it. */

@@ -36,6 +36,12 @@ iris_status iris_local_region(const iris_walk *walk, iris_piece *piece, const ir
 /* Fills in the shift and the path, which stays the transport's own unless the memory is mapped. */
 static iris_status choose_path(iris_peer *peer, const iris_region *remote, iris_route *route)
 {
+    if (remote->kind == IRIS_MEMORY_FILE) {
+        route->path = IRIS_PATH_FILE;
+        route->shift = remote->file_offset - remote->span.start;
+        route->fd = remote->fd;
+        return IRIS_OK;
+    }
     if (!peer->ops->take_fd)
         return IRIS_OK;
     /* A GPU's runtime would touch a file's pages itself. */
@@ -74,7 +80,9 @@ iris_status iris_walk_find_route(iris_walk *walk, iris_piece *piece)
                                     "'%s' has deregistered its memory; add its new metadata and "
                                     "prepare anew",
                                     peer->id.name));
-    if (peer->channel->in_process && iris_region_check_mapped(remote, walk->since) != IRIS_OK)
+    const bool is_file = remote->kind == IRIS_MEMORY_FILE;
+    if (!is_file && peer->channel->in_process &&
+        iris_region_check_mapped(remote, walk->since) != IRIS_OK)
         return iris_blame(transfer, piece, IRIS_ERR_NOT_FOUND);
     walk->route = (iris_route){.path = peer->ops->path,
                                .device = local->gpu,

@@ -9,7 +9,8 @@ typedef struct iris_route {
     int device; /* the GPU that copies at this end, or -1 */
     bool local_on_gpu, remote_on_gpu;
     bool by_kernel; /* this end copies a mapped file */
-    uint64_t shift; /* from the remote address to where it is mapped */
+    uint64_t shift; /* from the remote address to where it is mapped, or lies in its file */
+    int fd;         /* of that file */
     uint64_t remote_generation;
 } iris_route;
 

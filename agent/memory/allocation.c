@@ -136,7 +136,7 @@ static iris_status allocate(iris_agent *agent, iris_memory_kind kind, int place,
         return iris_fail_no_memory();
     iris_status status = allocate_block(&agent->gpus, kind, place, bytes, item);
     if (status == IRIS_OK && (status = list_block(agent, item)) == IRIS_OK &&
-        (status = iris_register(agent, item->segment.base, bytes, name, false)) != IRIS_OK)
+        (status = iris_register(agent, item->segment.base, bytes, name, NULL, false)) != IRIS_OK)
         unlist_block(agent, item);
     if (status == IRIS_OK)
         *out = item->segment.base;

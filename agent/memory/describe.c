@@ -2,6 +2,8 @@
 
 #include "agent/initiator/peer_table.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,7 +39,8 @@ static iris_status choose_regions(const iris_regions *table, const iris_descript
     if (status == IRIS_OK && only)
         status = mark_holders(table, only, count, wanted);
     for (uint32_t slot = 0; status == IRIS_OK && slot < table->slot_room; slot++)
-        if (table->slots[slot] && (!only || wanted[slot]))
+        if (table->slots[slot] && table->slots[slot]->kind != IRIS_MEMORY_FILE &&
+            (!only || wanted[slot]))
             out->regions[out->count++] = table->slots[slot];
     free(wanted);
     return status;
@@ -84,6 +87,9 @@ static iris_status read_table(iris_agent *agent, const char *name,
         status = read(peer ? peer->regions : &agent->memory.regions, user);
         pthread_rwlock_unlock(&agent->tables);
     }
+    /* A peer that has just ended has no regions, and that is the better explanation. */
+    if (status == IRIS_ERR_NOT_FOUND && peer && peer->state >= IRIS_STATE_CLOSING)
+        status = iris_peer_check(peer);
     iris_peer_unref(peer);
     return status;
 }
@@ -168,4 +174,38 @@ iris_status iris_agent_find_region(iris_agent *agent, const char *peer, const ch
                                    iris_region_info *info)
 {
     return iris_agent_report(agent, __func__, find_region(agent, peer, name, info));
+}
+
+typedef struct label_query {
+    const iris_region_info *region;
+    char *label;
+} label_query;
+
+static iris_status copy_label(const iris_regions *table, void *user)
+{
+    const label_query *query = user;
+    const iris_region_info *key = query->region;
+    const iris_region *region =
+        iris_regions_by_key(table, key->name, key->address, key->address + key->bytes);
+    if (!region && key->name)
+        return iris_fail(IRIS_ERR_NOT_FOUND, "no region is named '%.255s'", key->name);
+    if (!region)
+        return iris_fail(IRIS_ERR_NOT_FOUND, "no region without a name has %s at %#" PRIx64,
+                         IRIS_SIZE(key->bytes), key->address);
+    snprintf(query->label, IRIS_LABEL_BYTES, "%s", region->label ? region->label : "");
+    return IRIS_OK;
+}
+
+static iris_status get_label(iris_agent *agent, const char *peer, const iris_region_info *region,
+                             char *label)
+{
+    IRIS_NEED(region);
+    IRIS_NEED(label);
+    return read_table(agent, peer, copy_label, &(label_query){region, label});
+}
+
+iris_status iris_agent_get_label(iris_agent *agent, const char *peer,
+                                 const iris_region_info *region, char label[IRIS_LABEL_BYTES])
+{
+    return iris_agent_report(agent, __func__, get_label(agent, peer, region, label));
 }

@@ -11,6 +11,13 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* No memory lies in the upper half of the address space, so each file gets a range there. */
+#define FIRST_FILE_ADDRESS (UINT64_C(1) << 63)
+#define FILE_RANGE_BYTES (IRIS_MAX_FILE_REGION_BYTES + 1)
+#define FILE_RANGES (FIRST_FILE_ADDRESS / FILE_RANGE_BYTES)
+_Static_assert(IRIS_MAX_SLOTS <= FILE_RANGES, "while a slot is vacant, so is a range");
 
 /* A region that is out of the table, but that peers may still be using. It is allocated with the
  * region, so that memory can be taken back in any shortage. */
@@ -33,6 +40,8 @@ iris_status iris_memory_start(iris_agent *agent)
 
 static void free_deregistration(iris_deregistration *pending)
 {
+    if (pending->region->kind == IRIS_MEMORY_FILE)
+        close(pending->region->fd);
     free(pending->region);
     free(pending);
 }
@@ -166,7 +175,7 @@ static iris_status await_revocation(iris_agent *agent, const iris_revocation *re
             iris_error_set("%s%s%s still uses the memory after %g s",
                            holder          ? "peer '"
                            : is_being_sent ? "the network"
-                                           : "a copy on the GPU",
+                                           : "a copy on the GPU or with a file",
                            holder ? holder->id.name : "", holder ? "'" : "",
                            agent->settings.timeout);
         pthread_mutex_unlock(&agent->lock);
@@ -251,6 +260,12 @@ static iris_status check_protection(iris_own_memory *memory, const iris_region *
         (void *)(uintptr_t)other->span.start);
 }
 
+static iris_status fail_name_taken(const char *name)
+{
+    return iris_fail(IRIS_ERR_ARGUMENT, "another region is named '%s'; deregister it first",
+                     name ? name : "");
+}
+
 static iris_status add_region(iris_agent *agent, const iris_region *model, iris_backing **backing,
                               iris_deregistration **replaced)
 {
@@ -264,8 +279,11 @@ static iris_status add_region(iris_agent *agent, const iris_region *model, iris_
     if (!twin)
         return insert(&agent->memory, model, backing);
     if (twin->span.start != span->start || twin->span.end != span->end)
-        return iris_fail(IRIS_ERR_ARGUMENT, "another region is named '%s'; deregister it first",
-                         model->name);
+        return fail_name_taken(model->name);
+    if (model->name && model->label && strcmp(model->label, twin->label ? twin->label : "") != 0)
+        return iris_fail(IRIS_ERR_ARGUMENT,
+                         "'%s' is registered as '%.200s', not as '%.200s'; deregister it first",
+                         model->name, twin->label ? twin->label : "", model->label);
     twin->registrations++;
     return IRIS_OK;
 }
@@ -309,13 +327,17 @@ static iris_status check_range(const iris_agent *agent, uintptr_t address, size_
 }
 
 iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, const char *name,
-                          bool is_protected)
+                          const char *label, bool is_protected)
 {
     IRIS_TRY(check_range(agent, (uintptr_t)address, bytes, name));
+    if (label && strnlen(label, IRIS_LABEL_BYTES) == IRIS_LABEL_BYTES)
+        return iris_fail(IRIS_ERR_ARGUMENT, "the label '%.40s...' has more than %d bytes", label,
+                         IRIS_LABEL_BYTES - 1);
     iris_region model = {.span = {(uintptr_t)address, (uintptr_t)address + bytes},
                          .gpu = -1,
                          .kind = IRIS_MEMORY_HOST,
                          .name = name,
+                         .label = label && label[0] ? label : NULL,
                          .is_protected = is_protected};
     iris_backing *backing = NULL;
     iris_deregistration *replaced = NULL;
@@ -337,16 +359,53 @@ iris_status iris_register(iris_agent *agent, const void *address, size_t bytes, 
     return status;
 }
 
+/* The ranges take turns, so that a stale address gives an error and not the next file's bytes. */
+static uint64_t next_file_address(iris_own_memory *memory)
+{
+    for (;;) {
+        const uint64_t range = memory->file_ranges_taken++ % FILE_RANGES;
+        const uint64_t address = FIRST_FILE_ADDRESS + range * FILE_RANGE_BYTES;
+        if (!iris_regions_cover(&memory->regions, address, 0, NULL))
+            return address;
+    }
+}
+
+iris_status iris_register_at_new_address(iris_agent *agent, iris_region *model, size_t bytes)
+{
+    iris_own_memory *memory = &agent->memory;
+    pthread_rwlock_wrlock(&agent->tables);
+    iris_status status = make_slot_vacant(memory);
+    if (status == IRIS_OK) {
+        model->span.start = next_file_address(memory);
+        model->span.end = model->span.start + bytes;
+        status =
+            iris_regions_by_key(&memory->regions, model->name, model->span.start, model->span.end)
+                ? fail_name_taken(model->name)
+                : insert(memory, model, &(iris_backing *){NULL});
+    }
+    pthread_rwlock_unlock(&agent->tables);
+    return status;
+}
+
 iris_status iris_agent_register(iris_agent *agent, const void *address, size_t bytes,
                                 const char *name)
 {
-    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name, false));
+    return iris_agent_report(agent, __func__,
+                             iris_register(agent, address, bytes, name, NULL, false));
 }
 
 iris_status iris_agent_register_read_only(iris_agent *agent, const void *address, size_t bytes,
                                           const char *name)
 {
-    return iris_agent_report(agent, __func__, iris_register(agent, address, bytes, name, true));
+    return iris_agent_report(agent, __func__,
+                             iris_register(agent, address, bytes, name, NULL, true));
+}
+
+iris_status iris_agent_register_labeled(iris_agent *agent, const void *address, size_t bytes,
+                                        const char *name, const char *label, int read_only)
+{
+    return iris_agent_report(agent, __func__,
+                             iris_register(agent, address, bytes, name, label, read_only));
 }
 
 static iris_status drop_registration(iris_own_memory *memory, uint64_t start, size_t bytes,

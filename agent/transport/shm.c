@@ -1,6 +1,7 @@
 #include "agent/transport/shm.h"
 
 #include "agent/core/framing.h"
+#include "agent/transport/folder.h"
 #include "agent/transport/gate.h"
 #include "lib/copy/policy.h"
 #include "lib/cpu/memfd.h"
@@ -312,15 +313,17 @@ static iris_status say_hello(const ring *self, const iris_agent_id *own, int mem
     return status;
 }
 
-iris_status iris_shm_connect(int poller, const iris_agent_id *own, const iris_agent_id *target,
-                             iris_channel **out)
+iris_status iris_shm_connect(int poller, int folder, const iris_agent_id *own,
+                             const iris_agent_id *target, iris_channel **out)
 {
     iris_segment memory;
     ring *self = NULL;
     int socket = -1;
     iris_reserve_standard_fds();
     IRIS_TRY(iris_memfd_allocate(NULL, sizeof(shared), &memory));
-    iris_status status = iris_unix_connect(IRIS_AGENT_SOCKET, target->incarnation, &socket);
+    iris_status status = iris_same_host(&own->identity, &target->identity)
+                             ? iris_unix_connect(IRIS_AGENT_SOCKET, target->incarnation, &socket)
+                             : iris_folder_connect(folder, target, &socket);
     if (status == IRIS_ERR_PEER)
         iris_error_set("that incarnation has ended; get the peer's new metadata");
     if (status == IRIS_OK)

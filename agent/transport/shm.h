@@ -5,9 +5,10 @@
 #include "agent/format/metadata.h"
 #include "agent/transport/channel.h"
 
-/* The initiator's end. It does not wait for the target. */
-iris_status iris_shm_connect(int poller, const iris_agent_id *own, const iris_agent_id *target,
-                             iris_channel **out);
+/* The initiator's end. It does not wait for the target. A target in another container is reached
+ * through `folder`. */
+iris_status iris_shm_connect(int poller, int folder, const iris_agent_id *own,
+                             const iris_agent_id *target, iris_channel **out);
 
 /* The target's end. It takes the socket if it succeeds, and never `memory_fd`. */
 iris_status iris_shm_accept(int poller, int socket, int memory_fd, bool in_process,

@@ -42,15 +42,32 @@ static socklen_t unix_name(const char *kind, const uint64_t id[2], struct sockad
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-iris_status iris_unix_listen(const char *kind, const uint64_t id[2], int *listener)
+static struct sockaddr_un unix_path(const char *path)
 {
-    struct sockaddr_un name;
-    const socklen_t length = unix_name(kind, id, &name);
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path, sizeof name.sun_path, "%s", path);
+    return name;
+}
+
+static iris_status listen_by_name(struct sockaddr_un name, socklen_t length, int *listener)
+{
     int fd;
     IRIS_TRY(open_socket(AF_UNIX, &fd));
     const bool listens = bind(fd, (struct sockaddr *)&name, length) == 0 && !listen(fd, SOMAXCONN);
     return keep_if(listens ? IRIS_OK : iris_fail_errno(errno, "listening on a Unix socket"), fd,
                    listener);
+}
+
+iris_status iris_unix_listen(const char *kind, const uint64_t id[2], int *listener)
+{
+    struct sockaddr_un name;
+    const socklen_t length = unix_name(kind, id, &name);
+    return listen_by_name(name, length, listener);
+}
+
+iris_status iris_unix_listen_at(const char *path, int *listener)
+{
+    return listen_by_name(unix_path(path), sizeof(struct sockaddr_un), listener);
 }
 
 iris_status iris_unix_identify(int connection, pid_t *process)
@@ -67,22 +84,32 @@ iris_status iris_unix_identify(int connection, pid_t *process)
     return IRIS_OK;
 }
 
-iris_status iris_unix_connect(const char *kind, const uint64_t id[2], int *connection)
+static iris_status connect_by_name(struct sockaddr_un name, socklen_t length, int *connection)
 {
-    struct sockaddr_un name;
-    const socklen_t length = unix_name(kind, id, &name);
     int fd;
     IRIS_TRY(open_socket(AF_UNIX, &fd));
     iris_status status;
     if (connect(fd, (struct sockaddr *)&name, length) == 0)
         status = iris_unix_identify(fd, &(pid_t){0});
-    else if (errno == ECONNREFUSED)
+    else if (errno == ECONNREFUSED || errno == ENOENT)
         status = iris_fail(IRIS_ERR_PEER, "it has ended");
     else if (errno == EAGAIN)
         status = iris_fail(IRIS_ERR_TIMEOUT, "it accepts no connections; is it stopped?");
     else
         status = iris_fail_errno(errno, "connecting to its Unix socket");
     return keep_if(status, fd, connection);
+}
+
+iris_status iris_unix_connect(const char *kind, const uint64_t id[2], int *connection)
+{
+    struct sockaddr_un name;
+    const socklen_t length = unix_name(kind, id, &name);
+    return connect_by_name(name, length, connection);
+}
+
+iris_status iris_unix_connect_at(const char *path, int *connection)
+{
+    return connect_by_name(unix_path(path), sizeof(struct sockaddr_un), connection);
 }
 
 typedef union control_data {

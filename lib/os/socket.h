@@ -11,6 +11,11 @@
 iris_status iris_unix_listen(const char *kind, const uint64_t id[2], int *listener);
 iris_status iris_unix_connect(const char *kind, const uint64_t id[2], int *connection);
 
+/* The same for a socket that is a file. Listening makes it, and the caller removes it. */
+#define IRIS_UNIX_PATH_BYTES 108
+iris_status iris_unix_listen_at(const char *path, int *listener);
+iris_status iris_unix_connect_at(const char *path, int *connection);
+
 /* As send() and recv(), with at most one descriptor. The one received is left alone if none came,
  * and is IRIS_FD_LOST if this process had no room for it. */
 #define IRIS_FD_LOST (-2)

@@ -78,9 +78,11 @@ static iris_status open_library(void)
         setenv("UCX_MEM_EVENTS", "n", 0);
     stack_t signal_stack;
     sigaltstack(NULL, &signal_stack);
-    void *library = iris_dl_open((const char *[]){"libucp.so.0", NULL}, 0);
+    void *library = iris_dl_open(
+        (const char *[]){"libucp.so.0", IRIS_BESIDE_PACKAGE("libucx/lib/libucp.so.0"), NULL}, 0);
     if (!library)
-        return iris_fail(IRIS_ERR_UNSUPPORTED, "UCX cannot be loaded (%s); " CURE, dlerror());
+        return iris_fail(IRIS_ERR_UNSUPPORTED, "UCX cannot be loaded (%s); " CURE IRIS_OR_THE_EXTRA,
+                         dlerror());
     if (!in_use) {
         take_back_signals(library, &signal_stack);
         leave_out_cross_memory_attach(library);

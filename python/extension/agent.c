@@ -220,15 +220,15 @@ static void destroy(PyObject *object)
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"name",           "timeout",     "backend", "log", "gpu",
-                            "listen_address", "listen_port", "network", "key", NULL};
+    static char *names[] = {"name",        "timeout", "backend", "log",    "gpu", "listen_address",
+                            "listen_port", "network", "key",     "folder", NULL};
     iris_agent_options options = IRIS_AGENT_OPTIONS_INIT;
     options.gpu = -1;
     const char *name;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "s|$dzzizizz:Agent", names, &name,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "s|$dzzizizzz:Agent", names, &name,
                                      &options.timeout, &options.backend, &options.log, &options.gpu,
                                      &options.listen_address, &options.listen_port,
-                                     &options.network, &options.key))
+                                     &options.network, &options.key, &options.folder))
         return NULL;
     options.gpu = iris_py_gpu_option(options.gpu);
     if (isinf(options.timeout) && options.timeout > 0)
@@ -273,10 +273,13 @@ static PyMethodDef methods[] = {
     {"close", IRIS_PY_METHOD(close_agent), METH_NOARGS},
     {"facts", IRIS_PY_METHOD(facts), METH_NOARGS},
     {"register", IRIS_PY_METHOD(iris_py_register), METH_VARARGS},
+    {"register_file", IRIS_PY_METHOD(iris_py_register_file), METH_VARARGS},
     {"deregister", IRIS_PY_METHOD(iris_py_deregister), METH_VARARGS},
     {"allocate", IRIS_PY_METHOD(iris_py_allocate_block), METH_VARARGS},
     {"regions", IRIS_PY_METHOD(iris_py_regions), METH_VARARGS},
     {"find_region", IRIS_PY_METHOD(iris_py_find_region), METH_VARARGS},
+    {"label", IRIS_PY_METHOD(iris_py_label), METH_VARARGS},
+    {"peers", IRIS_PY_METHOD(iris_py_peers), METH_NOARGS},
     {"metadata", IRIS_PY_METHOD(iris_py_metadata), METH_VARARGS},
     {"add_peer", IRIS_PY_METHOD(iris_py_add_peer), METH_VARARGS},
     {"remove_peer", IRIS_PY_METHOD(iris_py_remove_peer), METH_VARARGS},

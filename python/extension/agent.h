@@ -87,10 +87,11 @@ int iris_py_add_blocks(PyObject *module);
 
 /* The methods of Agent in agent_memory.c, agent_peers.c and transfer_making.c. */
 typedef PyObject *iris_py_agent_method(iris_py_agent *self, PyObject *args);
-iris_py_agent_method iris_py_register, iris_py_deregister, iris_py_allocate_block, iris_py_regions,
-    iris_py_find_region, iris_py_metadata, iris_py_add_peer, iris_py_remove_peer,
-    iris_py_check_peer, iris_py_call_listener, iris_py_events, iris_py_prepare, iris_py_pair,
-    iris_py_select, iris_py_batch;
+iris_py_agent_method iris_py_register, iris_py_register_file, iris_py_deregister,
+    iris_py_allocate_block, iris_py_regions, iris_py_find_region, iris_py_label, iris_py_peers,
+    iris_py_metadata, iris_py_add_peer, iris_py_remove_peer, iris_py_check_peer,
+    iris_py_call_listener, iris_py_events, iris_py_prepare, iris_py_pair, iris_py_select,
+    iris_py_batch;
 int iris_py_add_agent_memory(PyObject *module);
 int iris_py_add_lists(PyObject *module);
 

@@ -1,13 +1,14 @@
 /* An agent's regions, and what keeps their memory allocated. */
 #include "agent.h"
 
-static const char *const kind_names[] = {"host", "device", "vmm_device", "vmm_host"};
+static const char *const kind_names[] = {"host", "device", "vmm_device", "vmm_host", "file"};
 
 typedef struct registration {
     void *address;
     size_t bytes;
     const char *name;
     int read_only;
+    const char *label;
 } registration;
 
 /* Returns its key among the keepers. */
@@ -15,7 +16,8 @@ static PyObject *read_registration(PyObject *args, registration *out, PyObject *
 {
     PyObject *address, *size;
     uint64_t start;
-    if (!PyArg_ParseTuple(args, "OOz|Op", &address, &size, &out->name, keeper, &out->read_only) ||
+    if (!PyArg_ParseTuple(args, "OOz|Opz", &address, &size, &out->name, keeper, &out->read_only,
+                          &out->label) ||
         iris_py_read_integer(address, "the address", &start) < 0 ||
         iris_py_read_integer(size, "the size", &out->bytes) < 0)
         return NULL;
@@ -52,10 +54,10 @@ static PyObject *change_registration(iris_py_agent *self, PyObject *args, bool a
         return NULL;
     }
     PyThreadState *thread = iris_py_agent_enter(self);
-    const iris_status status = (!adds             ? iris_agent_deregister
-                                : given.read_only ? iris_agent_register_read_only
-                                                  : iris_agent_register)(
-        self->handle, given.address, given.bytes, given.name);
+    const iris_status status =
+        adds ? iris_agent_register_labeled(self->handle, given.address, given.bytes, given.name,
+                                           given.label, given.read_only)
+             : iris_agent_deregister(self->handle, given.address, given.bytes, given.name);
     iris_py_agent_leave(self, thread);
     PyObject *result = iris_py_none_or_raise(status);
     if (result && count_registration(self, key, adds ? 1 : -1, keeper) < 0) {
@@ -74,6 +76,24 @@ PyObject *iris_py_register(iris_py_agent *self, PyObject *args)
 PyObject *iris_py_deregister(iris_py_agent *self, PyObject *args)
 {
     return change_registration(self, args, false);
+}
+
+/* register_file(fd, offset, bytes, name): its address. */
+PyObject *iris_py_register_file(iris_py_agent *self, PyObject *args)
+{
+    int fd;
+    PyObject *start, *size;
+    const char *name;
+    uint64_t offset, bytes;
+    void *address;
+    iris_status status;
+    if (!PyArg_ParseTuple(args, "iOOz", &fd, &start, &size, &name) ||
+        iris_py_read_integer(start, "the offset", &offset) < 0 ||
+        iris_py_read_integer(size, "the size", &bytes) < 0)
+        return NULL;
+    IRIS_PY_AGENT_CALL(status, self,
+                       iris_agent_register_file(self->handle, fd, offset, bytes, name, &address));
+    return status == IRIS_OK ? PyLong_FromVoidPtr(address) : iris_py_raise(status);
 }
 
 static void free_block(PyObject *capsule)
@@ -111,7 +131,7 @@ PyObject *iris_py_allocate_block(iris_py_agent *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "sin", &kind_name, &place, &bytes))
         return NULL;
     iris_memory_kind kind = 0;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(kind_names); i++)
+    for (size_t i = 0; i <= IRIS_MEMORY_VMM_HOST - IRIS_MEMORY_HOST; i++)
         kind = strcmp(kind_name, kind_names[i]) ? kind : (iris_memory_kind)(IRIS_MEMORY_HOST + i);
     if (!kind)
         return iris_py_fail(IRIS_ERR_ARGUMENT,
@@ -176,6 +196,19 @@ PyObject *iris_py_find_region(iris_py_agent *self, PyObject *args)
         return NULL;
     IRIS_PY_AGENT_CALL(status, self, iris_agent_find_region(self->handle, peer, name, &region));
     return status == IRIS_OK ? describe(&region) : iris_py_raise(status);
+}
+
+/* label(peer, name, address, bytes) */
+PyObject *iris_py_label(iris_py_agent *self, PyObject *args)
+{
+    const char *peer;
+    iris_region_info region = {0};
+    char label[IRIS_LABEL_BYTES];
+    iris_status status;
+    if (!PyArg_ParseTuple(args, "zzkk", &peer, &region.name, &region.address, &region.bytes))
+        return NULL;
+    IRIS_PY_AGENT_CALL(status, self, iris_agent_get_label(self->handle, peer, &region, label));
+    return status == IRIS_OK ? iris_py_decode_name(label) : iris_py_raise(status);
 }
 
 /* hold(array): its address, its bytes, whether it is read-only, and its keeper. */

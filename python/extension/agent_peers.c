@@ -82,6 +82,27 @@ PyObject *iris_py_check_peer(iris_py_agent *self, PyObject *args)
     return call_on_peer(self, args, iris_agent_check_peer);
 }
 
+PyObject *iris_py_peers(iris_py_agent *self, PyObject *args)
+{
+    const char **names;
+    size_t count;
+    iris_status status;
+    (void)args;
+    IRIS_PY_AGENT_CALL(status, self, iris_agent_list_peers(self->handle, &names, &count));
+    if (status != IRIS_OK)
+        return iris_py_raise(status);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *name = iris_py_decode_name(names[i]);
+        if (name)
+            PyList_SET_ITEM(list, (Py_ssize_t)i, name);
+        else
+            Py_CLEAR(list);
+    }
+    iris_release_result(names);
+    return list;
+}
+
 typedef struct control_call {
     const char *purpose, *address;
     int port;

@@ -62,7 +62,23 @@ static iris_direction direction_of(int writes)
     return writes ? IRIS_WRITE : IRIS_READ;
 }
 
-static PyObject *pair(iris_py_agent *self, const char *peer, int writes,
+static uint64_t count_blocks(const iris_py_blocks *side)
+{
+    uint64_t blocks = 0;
+    for (size_t i = 0; i < side->count; i++)
+        blocks += Py_MAX(side->descriptors[i].count, 1);
+    return blocks;
+}
+
+static bool is_cut_alike(iris_transfer *transfer, const iris_py_blocks *local,
+                         const iris_py_blocks *remote)
+{
+    iris_transfer_info info = IRIS_TRANSFER_INFO_INIT;
+    iris_transfer_get_info(transfer, &info);
+    return info.blocks == count_blocks(local) && info.blocks == count_blocks(remote);
+}
+
+static PyObject *pair(iris_py_agent *self, const char *peer, int writes, bool by_block,
                       const iris_py_blocks *local, const iris_py_blocks *remote)
 {
     iris_transfer *transfer;
@@ -71,23 +87,28 @@ static PyObject *pair(iris_py_agent *self, const char *peer, int writes,
                        iris_transfer_create(self->handle, peer, direction_of(writes),
                                             local->descriptors, local->count, remote->descriptors,
                                             remote->count, &transfer));
+    if (status == IRIS_OK && by_block && !is_cut_alike(transfer, local, remote)) {
+        iris_transfer_destroy(transfer);
+        return iris_py_fail(IRIS_ERR_ARGUMENT,
+                            "the two lists differ in their blocks' number or sizes");
+    }
     return status == IRIS_OK ? iris_py_new_transfer(self, transfer) : iris_py_raise(status);
 }
 
-/* pair(peer, writes, local, remote) */
+/* pair(peer, writes, local, remote[, by_block]): with the last, the sides must be cut alike. */
 PyObject *iris_py_pair(iris_py_agent *self, PyObject *args)
 {
     const char *peer;
-    int writes;
+    int writes, by_block = false;
     PyObject *here, *there;
-    if (!PyArg_ParseTuple(args, "spOO", &peer, &writes, &here, &there))
+    if (!PyArg_ParseTuple(args, "spOO|p", &peer, &writes, &here, &there, &by_block))
         return NULL;
     for (bool folds = true;; folds = false) {
         iris_py_blocks local, remote = {0};
         const bool failed =
             iris_py_read_blocks(here, "the local memory", self->name_text, folds, &local) ||
             iris_py_read_blocks(there, "the remote memory", peer, folds, &remote);
-        PyObject *transfer = failed ? NULL : pair(self, peer, writes, &local, &remote);
+        PyObject *transfer = failed ? NULL : pair(self, peer, writes, by_block, &local, &remote);
         iris_py_free_blocks(&local);
         iris_py_free_blocks(&remote);
         if (!tries_unfolded(transfer, local.has_folded || remote.has_folded))

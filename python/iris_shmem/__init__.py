@@ -10,8 +10,11 @@ from . import _core
 from ._agent import Agent as Agent
 from ._agent import Event as Event
 from ._agent import Registration as Registration
+from ._agent import Registrations as Registrations
 from ._agent_blocks import Blocks as Blocks
 from ._agent_blocks import Region as Region
+from ._agent_blocks import View as View
+from ._agent_layout import Layout as Layout
 from ._agent_peer import Peer as Peer
 from ._bench import do_bench as do_bench
 from ._core import Buffer as Buffer

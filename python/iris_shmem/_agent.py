@@ -8,6 +8,8 @@ import math
 import os
 import sys
 import threading
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -16,18 +18,22 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _arrays, _core
 from ._agent_blocks import Memory, MemoryKind, Region
+from ._agent_files import File, is_read_only, opened, size_of
+from ._agent_layout import Layout, from_label, layout_of, to_label
 from ._agent_life import close_at_exit, interruptibly
-from ._agent_peer import Peer
+from ._agent_peer import Peer, describe_region, describe_regions
 from ._agent_pinning import pin
-from ._errors import ArgumentError, TimeoutError
+from ._errors import ArgumentError, Error, PeerError, TimeoutError
 from ._transfer import BlockList
 
 if TYPE_CHECKING:
     import torch
 
 Address = tuple[str, int]
+Fields = tuple[str | None, int, int, MemoryKind, int | None, bool]  # of a Region
 
 _LISTENER_SECONDS = 30.0
+_PAUSE_SECONDS, _LAST_TRY_SECONDS = 0.05, 1.0  # for a listener that is not up yet
 _SECONDS_TO_CLOSE_ON_CTRL_C = 1.0
 
 
@@ -61,6 +67,22 @@ class Registration(Region):
                 self._is_over.set()
 
     def __enter__(self) -> Registration:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.deregister()
+
+
+class Registrations(dict[str, Registration]):
+    """The regions of a dict that was registered, by its keys."""
+
+    def deregister(self) -> None:
+        """One that fails leaves none of the others open to peers."""
+        with contextlib.ExitStack() as stack:
+            for registration in self.values():
+                stack.push(registration)
+
+    def __enter__(self) -> Registrations:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -110,6 +132,7 @@ class Agent:
         listen: Address | None = None,
         network: str | None = None,
         key: str | None = None,
+        folder: str | os.PathLike[str] | None = None,
         timeout: float | None = None,
         backend: str | None = None,
         gpu: int | None = None,
@@ -134,13 +157,20 @@ class Agent:
             )
 
         self._handle = start(
-            name, listen_address=address, listen_port=port, network=network, key=key
+            name,
+            listen_address=address,
+            listen_port=port,
+            network=network,
+            key=key,
+            folder=None if folder is None else os.fspath(folder),
         )
         # Closing an agent frees what it allocated, and an array must outlive that.
         # The allocator has no peers, so it is kept from the network and the key that variables name.
         nowhere = "127.0.0.1" if os.environ.get("IRIS_AGENT_NETWORK") else None
         no_key = os.urandom(32).hex() if os.environ.get("IRIS_AGENT_KEY_FILE") else None
-        self._allocator = functools.cache(lambda: start("allocator", network=nowhere, key=no_key))
+        self._allocator = functools.cache(
+            lambda: start("allocator", network=nowhere, key=no_key, folder="")
+        )
         self._gpus = _Gpus(gpu)
         self.name = name
         self.backend, port, _ = self._handle.facts()
@@ -173,37 +203,87 @@ class Agent:
         with contextlib.suppress(TimeoutError):
             interruptibly(self._handle.close, timeout=_SECONDS_TO_CLOSE_ON_CTRL_C)
 
+    @overload
+    def register(  # type: ignore[overload-overlap]
+        self, array: Mapping[str, Any], name: str | None = None, *, read_only: bool = False
+    ) -> Registrations: ...
+    @overload
     def register(
         self, array: object, name: str | None = None, *, read_only: bool = False
-    ) -> Registration:
+    ) -> Registration: ...
+    def register(
+        self, array: object, name: str | None = None, *, read_only: bool = False
+    ) -> Registration | Registrations:
         """Makes a tensor, an array or a buffer a region, and keeps it in place until deregistered.
 
-        With `read_only`, or if the object is, transfers may only read it.
+        With `read_only`, or if the object is, transfers may only read it. Of a dict, such as a
+        state_dict, all entries are registered or none, each under `name` followed by its key.
         """
+        if isinstance(array, Mapping):
+            return self._register_all(array, name or "", read_only)
         address, nbytes, is_immutable, keeper = _core.hold(array)
         keeper = (keeper, pin(array))
         read_only = read_only or is_immutable
-        self._handle.register(address, nbytes, name, keeper, read_only)
-        if self.backend == "cpu":
-            return Registration(
-                name, address, nbytes, "host", None, read_only, self._handle, _owner=self.name
-            )
-        return self._describe(address, nbytes, name)
+        layout = layout_of(array, nbytes)
+        self._handle.register(address, nbytes, name, keeper, read_only, to_label(layout))
+        if self.backend == "cpu" and not name:
+            fields: Fields = (name, address, nbytes, "host", None, read_only)
+            return Registration(*fields, self._handle, layout=layout, _owner=self.name)
+        return self._describe(address, nbytes, name, layout)
+
+    def _register_all(
+        self, arrays: Mapping[str, Any], prefix: str, read_only: bool
+    ) -> Registrations:
+        registered = Registrations()
+        with contextlib.ExitStack() as undo:
+            undo.push(registered)
+            for key, array in arrays.items():
+                try:
+                    if not isinstance(key, str) or isinstance(array, Mapping):
+                        raise TypeError("expected a str as the key, and a tensor as the value")
+                    registered[key] = self.register(array, prefix + key, read_only=read_only)
+                except (Error, TypeError) as error:
+                    raise type(error)(f"{key!r}: {error}") from None
+            undo.pop_all()
+        return registered
 
     def register_address(
         self, address: int, nbytes: int, name: str | None = None, *, read_only: bool = False
     ) -> Registration:
         """The same for memory that the caller keeps allocated."""
         self._handle.register(address, nbytes, name, None, read_only)
-        return self._describe(address, nbytes, name)
+        return self._describe(address, nbytes, name, None)
 
-    def _describe(self, address: int, nbytes: int, name: str | None) -> Registration:
+    def register_file(
+        self,
+        file: File,
+        nbytes: int | None = None,
+        name: str | None = None,
+        *,
+        offset: int = 0,
+        read_only: bool = False,
+    ) -> Registration:
+        """Makes part of a file a region, for the remote side of this agent's transfers to itself.
+
+        `file` is a path, a descriptor or an open file. Without `nbytes`, the region ends where the
+        file does now. With it, a path that may be written is created if need be.
+        """
+        with opened(file, read_only, creates=nbytes is not None) as descriptor:
+            nbytes = max(size_of(descriptor) - offset, 0) if nbytes is None else nbytes
+            address = self._handle.register_file(descriptor, offset, nbytes, name)
+            fields: Fields = (name, address, int(nbytes), "file", None, is_read_only(descriptor))
+        return Registration(*fields, self._handle, _owner=self.name)
+
+    def _describe(
+        self, address: int, nbytes: int, name: str | None, layout: Layout | None
+    ) -> Registration:
         if name:
             fields = self._handle.find_region(None, name)
+            layout = layout or from_label(self._handle.label(None, name, 0, 0), nbytes)
         else:
             neighbours = self._handle.regions(None, int(address))
             fields = next(each for each in neighbours if each[:3] == (None, address, nbytes))
-        registration = Registration(*fields, self._handle, _owner=self.name)
+        registration = Registration(*fields, self._handle, layout=layout, _owner=self.name)
         if registration.gpu is not None:
             self._gpus.add(registration.gpu)
         return registration
@@ -248,10 +328,10 @@ class Agent:
 
     def regions(self) -> list[Region]:
         """In the order of their addresses."""
-        return [Region(*fields, _owner=self.name) for fields in self._handle.regions(None)]
+        return describe_regions(self._handle, self.name, None)
 
     def region(self, name: str) -> Region:
-        return Region(*self._handle.find_region(None, name), _owner=self.name)
+        return describe_region(self._handle, self.name, None, self._handle.find_region(None, name))
 
     def prepare(self, memory: Memory) -> BlockList:
         """Checks local blocks once, for many transfers."""
@@ -274,26 +354,49 @@ class Agent:
         self._handle.check_peer(name)
         return self._peer(name)
 
+    def peers(self) -> list[Peer]:
+        """Those that are added and alive, by name."""
+        return [self._peer(name) for name in self._handle.peers()]
+
     def _peer(self, name: str) -> Peer:
         return Peer(self, self._handle, name, self._gpus.find_stream)
 
-    def fetch_metadata(self, listener: Address, timeout: float = _LISTENER_SECONDS) -> Peer:
-        """Adds the agent that listens there."""
-        return self._peer(self._call("fetch", listener, timeout, None))
+    def fetch_metadata(
+        self, listener: Address, timeout: float = _LISTENER_SECONDS, *, wait: bool = True
+    ) -> Peer:
+        """Adds the agent that listens there. With `wait`, it has until `timeout` to come up."""
+        return self._peer(self._call("fetch", listener, timeout, None, wait))
 
     def send_metadata(
-        self, listener: Address, only: Memory = None, timeout: float = _LISTENER_SECONDS
+        self,
+        listener: Address,
+        only: Memory = None,
+        timeout: float = _LISTENER_SECONDS,
+        *,
+        wait: bool = True,
     ) -> None:
-        """Makes the agent that listens there add this one."""
-        self._call("send", listener, timeout, only)
+        """Makes the agent that listens there add this one, with `wait` as in fetch_metadata()."""
+        self._call("send", listener, timeout, only, wait)
 
     def invalidate_metadata(self, listener: Address, timeout: float = _LISTENER_SECONDS) -> None:
         """Makes the agent that listens there remove this one."""
-        self._call("invalidate", listener, timeout, None)
+        self._call("invalidate", listener, timeout, None, False)
 
-    def _call(self, purpose: str, listener: Address, timeout: float, only: Memory) -> str:
+    def _call(
+        self, purpose: str, listener: Address, timeout: float, only: Memory, waits: bool
+    ) -> str:
         address, port = listener
-        return interruptibly(self._handle.call_listener, purpose, address, port, timeout, only)
+        left, deadline = timeout, time.monotonic() + timeout
+        while True:
+            try:
+                return interruptibly(self._handle.call_listener, purpose, address, port, left, only)
+            except PeerError as error:
+                if not waits:
+                    raise
+                if time.monotonic() >= deadline:
+                    raise PeerError(f"{error}; it did not come up within {timeout} s") from None
+            time.sleep(_PAUSE_SECONDS)
+            left = max(deadline - time.monotonic(), _LAST_TRY_SECONDS)
 
     def next_event(self, timeout: float | None = None) -> Event | None:
         """The oldest event, or None if none came in time."""

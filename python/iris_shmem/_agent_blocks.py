@@ -8,14 +8,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ._agent_layout import Layout
 from ._errors import ArgumentError
 
-MemoryKind = Literal["host", "device", "vmm_device", "vmm_host"]
+MemoryKind = Literal["host", "device", "vmm_device", "vmm_host", "file"]
 
 # A sequence, an array or a tensor of integers; where a size or a start is asked for, also one.
 Integers = Any
 
-# Blocks, a Region, a contiguous tensor or array, or a list of those.
+# Blocks, a Region, a tensor or an array, or a list of those; in a transfer also a View or a dict.
 Memory = Any
 
 
@@ -40,7 +41,10 @@ class OwnedBlocks(Blocks):
 
 @dataclass(frozen=True)
 class Region:
-    """Registered memory, of this agent or of a peer. `region[a:b]` is a range of its bytes."""
+    """Registered memory, of this agent or of a peer. `region[a:b]` is a range of its bytes.
+
+    One that was made from a tensor or an array has its `layout`.
+    """
 
     name: str | None
     address: int
@@ -48,6 +52,7 @@ class Region:
     kind: MemoryKind
     gpu: int | None
     read_only: bool
+    layout: Layout | None = field(default=None, compare=False, kw_only=True)
     _owner: str | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def _cut(self, start: Integers, nbytes: Integers, count: int = 1, stride: int = 0) -> Blocks:
@@ -73,6 +78,13 @@ class Region:
             raise ArgumentError(f"[{start}:{stop}] is not within a region of {self.nbytes} bytes")
         return self._cut(self._origin + start, stop - start)
 
+    @property
+    def view(self) -> View:
+        """Its elements, to be indexed like its tensor: `region.view[:, :768]`."""
+        if not self.layout:
+            raise ArgumentError(f"the region {self.name!r} was not made from a tensor or an array")
+        return View(self, self.layout)
+
     def blocks(self, offsets: Integers, nbytes: Integers) -> Blocks:
         """A block of `nbytes` at each offset."""
         if self.name:
@@ -84,13 +96,27 @@ class Region:
             raise ArgumentError(
                 f"block {strays.argmax()} is not within a region of {self.nbytes} bytes"
             )
-        return self._cut(starts + self.address, sizes)
+        return self._cut(starts.astype(np.uint64) + np.uint64(self.address), sizes)
 
     def pages(self, nbytes: int) -> Blocks:
         """The whole region, cut into blocks of `nbytes`."""
         if nbytes <= 0 or self.nbytes % nbytes:
             raise ArgumentError(f"{self.nbytes} bytes are not a whole number of pages of {nbytes}")
         return self._cut(self._origin, nbytes, self.nbytes // operator.index(nbytes), nbytes)
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a region's elements."""
+
+    region: Region
+    layout: Layout
+
+    def __getitem__(self, key: object) -> View:
+        return View(self.region, self.layout.select(key))
+
+    # Otherwise Python would iterate by index.
+    __iter__ = None
 
 
 def _as_array(integers: Integers) -> np.ndarray[Any, np.dtype[np.int64]]:

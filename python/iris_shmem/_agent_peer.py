@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Literal
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _core
-from ._agent_blocks import Memory, Region
+from ._agent_blocks import Blocks, Memory, Region
+from ._agent_layout import from_label
 from ._agent_life import interruptibly
+from ._agent_pairing import Pairing
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -18,6 +21,9 @@ from ._errors import (
 )
 from ._transfer import After, BlockList, Notification, Transfer
 
+if TYPE_CHECKING:
+    from ._agent import Agent
+
 Direction = Literal["read", "write"]
 
 
@@ -27,21 +33,19 @@ def _is_write(direction: Direction) -> bool:
     return direction == "write"
 
 
-def _check_alike(local: Memory, remote: Memory) -> None:
-    """Within a process both sides can be arrays, whose bytes must then mean the same."""
-    if type(remote) is list and type(local) is list and remote and hasattr(remote[0], "dtype"):
-        for pair in zip(local, remote, strict=False):
-            _check_alike(*pair)
-    elif hasattr(remote, "dtype") and hasattr(local, "dtype"):
-        types = [str(side.dtype).removeprefix("torch.") for side in (local, remote)]
-        shapes = [tuple(side.shape) for side in (local, remote)]
-        grids = [[size for size in shape if size != 1] for shape in shapes]
-        are_unlike = types[0] != types[1] or (min(map(len, grids)) > 1 and grids[0] != grids[1])
-        if are_unlike and "uint8" not in types:
-            raise ArgumentError(
-                f"the local array is {types[0]} {shapes[0]} and the remote one {types[1]} "
-                f"{shapes[1]}; convert one, or to copy raw bytes view it as uint8"
-            )
+def describe_region(agent: _core.Agent, owner: str, peer: str | None, fields: Any) -> Region:
+    """`peer` is None for the agent's own."""
+    name, address, nbytes = fields[:3]
+    layout = from_label(agent.label(peer, name, address, nbytes), nbytes)
+    return Region(*fields, layout=layout, _owner=owner)
+
+
+def describe_regions(agent: _core.Agent, owner: str, peer: str | None) -> list[Region]:
+    regions = []
+    for fields in agent.regions(peer):
+        with contextlib.suppress(NotFoundError):  # another thread has just removed it
+            regions.append(describe_region(agent, owner, peer, fields))
+    return regions
 
 
 class Peer:
@@ -50,7 +54,7 @@ class Peer:
     __slots__ = ("_agent", "_find_stream", "_owner", "name")
 
     def __init__(
-        self, owner: object, agent: _core.Agent, name: str, find_stream: Callable[[], int | None]
+        self, owner: Agent, agent: _core.Agent, name: str, find_stream: Callable[[], int | None]
     ) -> None:
         self._owner = owner
         self._agent = agent
@@ -71,10 +75,11 @@ class Peer:
 
     def regions(self) -> list[Region]:
         """Those in its metadata, in the order of their addresses."""
-        return [Region(*fields, _owner=self.name) for fields in self._agent.regions(self.name)]
+        return describe_regions(self._agent, self.name, self.name)
 
     def region(self, name: str) -> Region:
-        return Region(*self._agent.find_region(self.name, name), _owner=self.name)
+        fields = self._agent.find_region(self.name, name)
+        return describe_region(self._agent, self.name, self.name, fields)
 
     def prepare(self, memory: Memory) -> BlockList:
         """Checks blocks of the peer's once, for many transfers."""
@@ -83,27 +88,30 @@ class Peer:
     def read(
         self,
         local: Memory | BlockList,
-        remote: Memory | BlockList,
+        remote: Memory | BlockList = None,
         *,
         notify: Notification | None = None,
         after: After = "current",
     ) -> Transfer:
-        """Starts copying the peer's `remote` blocks into the `local` ones."""
+        """Starts copying the peer's `remote` blocks into the `local` ones.
+
+        If `local` is a dict, such as a state_dict, `remote` defaults to the regions of its names.
+        """
         return self._make(False, local, remote).post(notify, after=after)
 
     def write(
         self,
         local: Memory | BlockList,
-        remote: Memory | BlockList,
+        remote: Memory | BlockList = None,
         *,
         notify: Notification | None = None,
         after: After = "current",
     ) -> Transfer:
-        """Starts copying the `local` blocks into the peer's `remote` ones."""
+        """Starts copying the `local` blocks into the peer's `remote` ones, or a dict as in read()."""
         return self._make(True, local, remote).post(notify, after=after)
 
     def transfer(
-        self, direction: Direction, local: Memory | BlockList, remote: Memory | BlockList
+        self, direction: Direction, local: Memory | BlockList, remote: Memory | BlockList = None
     ) -> Transfer:
         """A transfer that is not yet posted."""
         return self._make(_is_write(direction), local, remote)
@@ -114,9 +122,9 @@ class Peer:
         here, there = [], []
         for direction, local, remote in requests:
             writes.append(_is_write(direction))
-            _check_alike(local, remote)
-            here.append(local)
-            there.append(remote)
+            pair = Pairing(bool(writes[-1]), self._check_current).items(local, remote)
+            here.append(pair[0])
+            there.append(pair[1])
         return Transfer(self._agent.batch(self.name, bytes(writes), here, there), self._find_stream)
 
     def notify(self, message: Notification, timeout: float | None = None) -> None:
@@ -142,11 +150,26 @@ class Peer:
         """Cancels the transfers to it, and forgets it."""
         interruptibly(self._agent.remove_peer, self.name)
 
+    def _check_current(self, region: Region) -> None:
+        """A name leads to whatever has it now, which after a restart may be laid out otherwise."""
+        if not region.name or region._owner not in (self.name, self._owner.name):
+            return
+        peer = self.name if region._owner == self.name else None
+        label = self._agent.label(peer, region.name, 0, 0)
+        if from_label(label, region.nbytes) != region.layout:
+            raise ArgumentError(
+                f"{region._owner!r} has registered {region.name!r} anew, with another layout; "
+                "call region() again"
+            )
+
     def _make(
         self, writes: bool, local: Memory | BlockList, remote: Memory | BlockList
     ) -> Transfer:
         if not isinstance(local, BlockList) and not isinstance(remote, BlockList):
-            _check_alike(local, remote)
+            if remote is None and isinstance(local, Mapping):
+                remote = {name: self.region(name) for name in local}
+            if not isinstance(local, Blocks) or not isinstance(remote, Blocks):
+                local, remote = Pairing(writes, self._check_current).sides(local, remote)
             return Transfer(self._agent.pair(self.name, writes, local, remote), self._find_stream)
         if not isinstance(local, BlockList):
             local = BlockList(self._agent.prepare(None, local), None)

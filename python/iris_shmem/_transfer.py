@@ -19,7 +19,7 @@ Notification = bytes | bytearray | memoryview | str
 # "current" for PyTorch's current stream, None for no stream, or a stream or its handle.
 After = Any
 
-_PATHS = ("mapped", "gpu", "staged", "network")
+_PATHS = ("mapped", "gpu", "staged", "network", "file")
 
 
 class TransferInfo(NamedTuple):

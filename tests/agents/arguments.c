@@ -195,7 +195,7 @@ void bad_arguments_about_transfers_are_refused(void)
     const pair p = new_pair(FROM_MALLOC, FROM_MALLOC, 100);
     iris_agent *agent = p.initiator->agent;
     const iris_descriptor near = {0, 10, "near", 10, 10}, far = {0, 10, "far", 10, 10},
-                          fewer = {0, 10, "far", 9, 10}, whole = all_of(p.far);
+                          fewer = {0, 10, "far", 9, 10}, shorter = {0, 9, "far", 10, 10};
     iris_transfer *transfer = NULL;
     REFUSED(iris_transfer_create(agent, NULL, IRIS_READ, &near, 1, &far, 1, &transfer));
     REFUSED(iris_transfer_create(agent, "target", (iris_direction)IRIS_FORMAT_TEXT, &near, 1, &far,
@@ -203,7 +203,7 @@ void bad_arguments_about_transfers_are_refused(void)
     REFUSED(iris_transfer_create(agent, "target", IRIS_READ, NULL, 1, &far, 1, &transfer));
     REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, NULL, 1, &transfer));
     REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, &fewer, 1, &transfer));
-    REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, &whole, 1, &transfer));
+    REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, &shorter, 1, &transfer));
     REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, &far, 0, &transfer));
     REFUSED(iris_transfer_create(agent, "target", IRIS_READ, &near, 1, &far, 1, NULL));
     REFUSED(iris_transfer_create_batch(agent, "target", NULL, 1, &transfer));

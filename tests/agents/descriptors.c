@@ -379,3 +379,31 @@ void long_runs_are_selected_by_index(void)
     FAILS(iris_list_prepare(p.initiator->agent, "target", remote, 3, &there), IRIS_ERR_NOT_FOUND,
           "descriptor 0: block 1000");
 }
+
+static void cut_differently(const pair *p)
+{
+    const iris_descriptor local[] = {{3, 70, "near"}, {0, 0}, {500, 10, "near", 5, 20}},
+                          remote[] = {{0, 40, "far", 3, 100}},
+                          swapped[] = {{0, 20, "far"}, {100, 100, "far"}};
+    const size_t parts[][3] = {{3, 0, 40},     {43, 100, 30},  {500, 130, 10}, {520, 200, 10},
+                               {540, 210, 10}, {560, 220, 10}, {580, 230, 10}};
+    iris_transfer *transfer;
+    for (iris_direction direction = IRIS_READ; direction <= IRIS_WRITE; direction++) {
+        OK(create(p, direction, local, 3, remote, 1, &transfer));
+        for (size_t i = 0; i < COUNT_OF(parts); i++)
+            expect_moved((span){direction, p->near, parts[i][0], p->far, parts[i][1], parts[i][2]});
+        CHECK(conclude(p, transfer).blocks == COUNT_OF(parts));
+    }
+    /* Equally many blocks, of other sizes. */
+    OK(create(p, IRIS_WRITE, &(iris_descriptor){0, 60, "near", 2, 60}, 1, swapped, 2, &transfer));
+    expect_moved((span){IRIS_WRITE, p->near, 0, p->far, 0, 20});
+    expect_moved((span){IRIS_WRITE, p->near, 20, p->far, 100, 100});
+    CHECK(conclude(p, transfer).pieces == 2);
+    FAILS(create(p, IRIS_READ, local, 1, remote, 1, &transfer), IRIS_ERR_ARGUMENT,
+          "70 bytes and 120 bytes in all");
+}
+
+void the_sides_may_be_cut_differently(void)
+{
+    on_every_path(cut_differently, 1000);
+}

@@ -53,6 +53,8 @@ SCENARIO(older_metadata_does_not_undo_newer, 1, 0)
 SCENARIO(a_removed_peer_is_forgotten_and_may_be_added_again, 1, 0)
 SCENARIO(a_peer_serves_agents_that_it_has_not_added, 1, 0)
 SCENARIO(adding_a_peer_does_not_wait_for_it, 1, 0)
+SCENARIO(labels_travel_with_their_regions, 0, 0)
+SCENARIO(peers_are_listed_while_they_are_there, 1, 0)
 
 /* formats.c */
 SCENARIO(descriptors_survive_both_formats, 0, 0)
@@ -73,6 +75,7 @@ SCENARIO(broken_clients_at_the_agents_socket_harm_nobody, 1, ONE_HOST)
 /* descriptors.c */
 GPU_SCENARIO(blocks_go_by_address_or_by_name_and_offset, 1, 0)
 GPU_SCENARIO(strided_runs_pair_up_block_by_block, 1, 0)
+GPU_SCENARIO(the_sides_may_be_cut_differently, 1, 0)
 GPU_SCENARIO(a_run_may_pass_through_several_regions, 1, 0)
 GPU_SCENARIO(prepared_lists_are_selected_by_index, 1, 0)
 SCENARIO(long_runs_are_selected_by_index, 1, 0)
@@ -82,6 +85,14 @@ SCENARIO(a_stale_block_at_the_end_stops_the_blocks_before_it, 1, 0)
 GPU_SCENARIO(each_request_of_a_batch_has_its_own_status, 1, 0)
 GPU_SCENARIO(every_short_length_arrives_at_every_misalignment, 1, 0)
 GPU_SCENARIO(large_blocks_arrive_with_their_tails, 1, 0)
+
+/* files.c */
+GPU_SCENARIO(host_and_gpu_memory_go_to_a_file_and_back, 0, ONE_HOST)
+GPU_SCENARIO(one_batch_reads_and_writes_several_files_and_memory, 0, 0)
+GPU_SCENARIO(a_read_past_the_end_of_a_file_names_its_block, 0, ONE_HOST)
+SCENARIO(a_file_is_left_alone_after_cancelling_or_deregistering, 0, ONE_HOST)
+SCENARIO(a_file_serves_only_its_agent_and_only_as_the_remote_side, 0, 0)
+SCENARIO(files_that_cannot_be_regions_are_refused, 0, ONE_HOST)
 
 /* completion.c */
 GPU_SCENARIO(a_transfer_is_posted_again_with_new_data_and_a_new_notification, 1, 0)
@@ -139,6 +150,10 @@ SCENARIO(peers_on_the_same_host_stay_off_the_network, 3, OWN_HOSTS)
 SCENARIO(the_network_is_off_until_it_is_named, 2, OWN_HOSTS)
 SCENARIO(nothing_goes_beyond_loopback_without_a_key, 0, OWN_HOSTS)
 SCENARIO(a_host_with_a_wrong_key_or_none_is_refused, 1, OWN_HOSTS)
+
+/* containers.c */
+GPU_SCENARIO(containers_that_share_a_folder_map_each_others_memory, 2, CONTAINERS | ONE_HOST)
+SCENARIO(a_container_that_lacks_the_folder_is_named, 1, OWN_HOSTS | READS_LOG)
 
 /* outages.c */
 SCENARIO(transfers_fail_at_a_cut_link_and_work_once_it_is_back, 1, OWN_HOSTS | LARGE)

@@ -15,6 +15,7 @@ enum trait {
     GPU_ONLY = 4,
     LARGE = 8, /* too large for a sanitizer or a stand-in */
     READS_LOG = 16,
+    CONTAINERS = 32, /* the namespaces of OWN_HOSTS, without a network between agents */
     /* With any of these, it chooses its own network, so IRIS_TRANSPORT=ucx adds nothing. */
     KEYS = 1 << 8,
     NETWORK = 1 << 9,
@@ -73,7 +74,7 @@ static void run_here(const void *argument)
     const scenario *chosen = argument;
     if (log_file >= 0)
         CHECK(fcntl(log_file, F_SETFL, O_APPEND) == 0 && dup2(log_file, STDERR_FILENO) >= 0);
-    if (chosen->traits & OWN_HOSTS)
+    if (chosen->traits & (OWN_HOSTS | CONTAINERS))
         build_site();
     map_window();
     fork_processes(chosen->processes);

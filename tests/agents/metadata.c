@@ -180,3 +180,51 @@ void adding_a_peer_does_not_wait_for_it(void)
     OK(iris_transfer_destroy(transfer));
     free(metadata.data);
 }
+
+void labels_travel_with_their_regions(void)
+{
+    static char memory[3][8];
+    party *learner = start(HERE, "learner"), *owner = start(HERE, "owner");
+    char longest[IRIS_LABEL_BYTES + 1] = "", label[IRIS_LABEL_BYTES];
+    memset(longest, 'x', IRIS_LABEL_BYTES);
+    FAILS(iris_agent_register_labeled(owner->agent, memory[0], 8, NULL, longest, 0),
+          IRIS_ERR_ARGUMENT, "1023 bytes");
+    const char *labels[] = {longest + 1, "", "two floats"};
+    const iris_region_info keys[] = {{NULL, (uintptr_t)memory[0], 8}, {"plain"}, {"pair"}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        OK(iris_agent_register_labeled(owner->agent, memory[i], 8, keys[i].name, labels[i], 0));
+    FAILS(iris_agent_register_labeled(owner->agent, memory[2], 8, "pair", "a double", 0),
+          IRIS_ERR_ARGUMENT, "two floats");
+    introduce(learner, owner);
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        OK(iris_agent_get_label(learner->agent, "owner", &keys[i], label));
+        CHECK(strcmp(label, labels[i]) == 0);
+    }
+    FAILS(iris_agent_get_label(learner->agent, NULL, &keys[2], label), IRIS_ERR_NOT_FOUND, "pair");
+}
+
+static void expect_peers(const party *who, const char *first, const char *second)
+{
+    const char **names;
+    size_t count;
+    OK(iris_agent_list_peers(who->agent, &names, &count));
+    CHECK(count == (size_t)(first != NULL) + (second != NULL));
+    CHECK((!first || strcmp(names[0], first) == 0) && (!second || strcmp(names[1], second) == 0));
+    iris_release_result(names);
+}
+
+void peers_are_listed_while_they_are_there(void)
+{
+    party *agent = start(HERE, "agent"), *near = start(HERE, "near"), *far = start(APART, "far");
+    OK(iris_agent_check_peer(agent->agent, "agent"));
+    expect_peers(agent, NULL, NULL);
+    introduce(agent, far);
+    introduce(agent, near);
+    expect_peers(agent, "far", "near");
+    notify(agent, far, "connected");
+    kill_party(far);
+    expect_event(agent, IRIS_PEER_DIED, far);
+    expect_peers(agent, "near", NULL);
+    forget(agent, near);
+    expect_peers(agent, NULL, NULL);
+}

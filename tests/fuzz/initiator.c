@@ -27,15 +27,15 @@ static fake_channel fake;
 static iris_segment generations, zero_copy;
 static iris_writer metadata[2]; /* of a peer on this host, and of one on another */
 
-iris_status fake_shm(int poller, const iris_agent_id *own, const iris_agent_id *target,
+iris_status fake_shm(int poller, int folder, const iris_agent_id *own, const iris_agent_id *target,
                      iris_channel **out) __asm__("__wrap_iris_shm_connect");
 iris_status fake_network(iris_agent *own, const iris_metadata *described,
                          iris_channel **out) __asm__("__wrap_iris_network_connect");
 
-iris_status fake_shm(int poller, const iris_agent_id *own, const iris_agent_id *target,
+iris_status fake_shm(int poller, int folder, const iris_agent_id *own, const iris_agent_id *target,
                      iris_channel **out)
 {
-    (void)poller, (void)own, (void)target;
+    (void)poller, (void)folder, (void)own, (void)target;
     open_fake(&fake, false);
     *out = &fake.base;
     return IRIS_OK;

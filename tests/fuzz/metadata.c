@@ -88,7 +88,8 @@ void set_up(void)
                        .slot = 1,
                        .gpu = -1,
                        .kind = IRIS_MEMORY_HOST,
-                       .name = "a"},
+                       .name = "a",
+                       .label = "floats"},
         &(iris_region){
             {5000, 6000}, .generation = 2, .slot = 2, .kind = IRIS_MEMORY_DEVICE, .backing = 1},
         &(iris_region){

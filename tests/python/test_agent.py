@@ -103,7 +103,7 @@ def test_bad_blocks_move_nothing_and_are_named(link):
         (ArgumentError, "not within", lambda: link.remote[1 : PAGE * PAGES + 1]),
         (ArgumentError, "block 1 is not", lambda: link.local.blocks([0, PAGE * PAGES], 1)),
         (ArgumentError, "2 starts and 1 sizes", lambda: read(Blocks([1, 2], [1]), link.remote)),
-        (ArgumentError, "not contiguous", lambda: read(link.mine[:, 0], link.remote[:PAGES])),
+        (ArgumentError, "not contiguous", lambda: link.agent.prepare(link.mine[:, 0])),
         (NotFoundError, "local descriptor 0", lambda: read(np.zeros(1), link.remote[:8])),
         (NotFoundError, "'nothing'", lambda: link.peer.region("nothing")),
         (ArgumentError, "'copy'", lambda: link.peer.transfer("copy", [], [])),

@@ -206,3 +206,20 @@ while True:
     agent, memory = until(stop_a_writer_and_close)
     until(lambda: memory() is None)
     agent.close()
+
+
+def test_a_fetch_waits_for_a_listener_that_is_not_up_yet():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    with Agent("early") as agent, ThreadPoolExecutor(2) as pool:
+        with pytest.raises(iris_shmem.PeerError, match="refused$"):
+            agent.fetch_metadata(address, wait=False)
+        fetched, sent = (
+            pool.submit(agent.fetch_metadata, address),
+            pool.submit(agent.send_metadata, address),
+        )
+        with pytest.raises(iris_shmem.PeerError, match="did not come up within 0.3 s"):
+            agent.fetch_metadata(address, 0.3)
+        with Agent("late", listen=address) as late:
+            assert fetched.result().name == "late" and sent.result() is None
+            assert late.peer("early").alive

@@ -78,3 +78,14 @@ def test_nixl_gathers_shuffled_rows(torch):
 
 def test_the_kv_cache_example():
     assert "gpu" in run_python(ROOT / "examples/agent_kv_cache.py", "--device", "cuda")
+
+
+def test_a_shard_of_a_gpu_tensor_goes_to_a_file_and_back(torch, tmp_path):
+    full = torch.rand(3000, 2048, device="cuda")
+    shard = torch.zeros(3000, 1024, device="cuda")
+    with Agent("store") as agent:
+        agent.register({"full": full, "shard": shard})
+        disk, itself = agent.register_file(tmp_path / "cache", shard.nbytes), agent.peer("store")
+        itself.write(full[:, 1024:], disk).wait(SECONDS)
+        itself.read(shard, disk).wait(SECONDS)
+    assert torch.equal(shard, full[:, 1024:])

@@ -25,6 +25,7 @@ Test(abi, structs_that_may_grow_keep_their_fields_in_place)
     AT(iris_agent_options, gpu, 32);
     AT(iris_agent_options, listen_address, 40);
     AT(iris_agent_options, key, 56);
+    AT(iris_agent_options, folder, 64);
     AT(iris_transfer_info, paths, 32);
     AT(iris_transfer_info, gpu_calls, 40);
     AT(iris_transfer_info, seconds, 64);

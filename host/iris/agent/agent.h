@@ -1,6 +1,7 @@
 /* Starting and finishing an agent. A process may hold any number of them. Each has one thread,
  * which serves its peers and moves its transfers on, and sleeps when there is nothing to do. With
- * GPUs, helper threads make the driver calls that can wait for a kernel. */
+ * GPUs, helper threads make the driver calls that can wait for a kernel, and others read and
+ * write files. */
 #ifndef IRIS_AGENT_AGENT_H
 #define IRIS_AGENT_AGENT_H
 
@@ -30,11 +31,14 @@ typedef struct iris_agent_options {
      * left out. A listener or a network beyond loopback needs one. docs/network.md says
      * what it protects. */
     const char *key;
+    /* A folder that containers on this machine share, so that their agents reach each other as on
+     * one host. It must exist. NULL: IRIS_AGENT_FOLDER; "": none. */
+    const char *folder;
 } iris_agent_options;
 
-#define IRIS_AGENT_OPTIONS_INIT                                           \
-    {                                                                     \
-        sizeof(iris_agent_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL \
+#define IRIS_AGENT_OPTIONS_INIT                                                 \
+    {                                                                           \
+        sizeof(iris_agent_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL \
     }
 
 /* The name is not empty. A new agent is a new incarnation of its name: nothing that peers learnt

@@ -29,12 +29,36 @@ IRIS_API iris_status iris_agent_register_read_only(iris_agent *agent, const void
                                                    size_t bytes,
                                                    const char *name) IRIS_ADDRESS_IS_NOT_READ_;
 
+/* The room for a region's label, with its final zero. */
+#define IRIS_LABEL_BYTES 1024
+
+/* Either of the two, with a text that travels in the agent's metadata and says what the memory
+ * holds. Python puts a tensor's type, shape and strides there. NULL is the empty text. If the
+ * region is registered already, it keeps its label, and one with a name refuses another. */
+IRIS_API iris_status iris_agent_register_labeled(iris_agent *agent, const void *address,
+                                                 size_t bytes, const char *name, const char *label,
+                                                 int read_only) IRIS_ADDRESS_IS_NOT_READ_;
+
+#define IRIS_MAX_FILE_REGION_BYTES (((size_t)1 << 41) - 1)
+
+/* Makes `bytes` of a regular file or a block device, from `offset` on, a region. It serves as the
+ * remote side of the agent's transfers to itself, and peers do not learn of it. *address stands for
+ * its first byte in descriptors and in iris_agent_deregister(); it is no memory. The agent keeps a
+ * duplicate of the descriptor, which must not append. If that is read-only, so is the region.
+ *
+ * The range may reach past the file's end: a write extends the file, and a read fails with
+ * IRIS_ERR_NOT_FOUND. A full disk is IRIS_ERR_SYSTEM. Either can leave a transfer half done. A
+ * write that is done is as durable as after pwrite(), so O_SYNC or fsync() apply. With O_DIRECT,
+ * blocks must be aligned as for that. */
+IRIS_API iris_status iris_agent_register_file(iris_agent *agent, int fd, uint64_t offset,
+                                              size_t bytes, const char *name, void **address);
+
 /* Undoes one registration with the same arguments. After the last, no transfer of any agent touches
  * the memory, unless another region covers it; those that still need it fail.
  *
  * IRIS_ERR_TIMEOUT names what could not be shut out. The memory must then not be reused or freed
  * until the call is repeated with success. Hardware leaves these to be waited for:
- * - a copy that a GPU has been given;
+ * - a copy that a GPU has been given, and reads and writes of files that have begun, up to 68 MiB;
  * - for the last region in a plain GPU allocation, each peer that has used it, which can unmap it
  *   only while it runs and once its GPU's kernels have ended;
  * - a peer that was stopped within a CPU copy, unless it is visible in /proc and runs on x86-64
@@ -49,7 +73,8 @@ typedef enum iris_memory_kind {
     /* From the driver's virtual memory management. Peers get a fabric handle where the machine has
      * them, and otherwise a file descriptor. */
     IRIS_MEMORY_VMM_DEVICE = 0x902,
-    IRIS_MEMORY_VMM_HOST = 0x903
+    IRIS_MEMORY_VMM_HOST = 0x903,
+    IRIS_MEMORY_FILE = 0x904 /* from iris_agent_register_file(); it cannot be allocated */
 } iris_memory_kind;
 
 /* Allocates zeroed memory that peers on this host map and copy directly, and registers it as
@@ -87,6 +112,11 @@ IRIS_API iris_status iris_agent_list_regions(iris_agent *agent, const char *peer
 IRIS_API iris_status iris_agent_find_region(iris_agent *agent, const char *peer, const char *name,
                                             iris_region_info *info);
 
+/* The label of the region that has region->name or, if that is NULL, its address and bytes. */
+IRIS_API iris_status iris_agent_get_label(iris_agent *agent, const char *peer,
+                                          const iris_region_info *region,
+                                          char label[IRIS_LABEL_BYTES]);
+
 /* One block of memory, or a run of blocks at equal distances. Each block lies within one region;
  * an empty one may lie anywhere. */
 typedef struct iris_descriptor {
@@ -114,7 +144,8 @@ IRIS_API iris_status iris_descriptors_serialize(const iris_descriptor *descripto
 IRIS_API iris_status iris_descriptors_deserialize(const void *data, size_t bytes,
                                                   iris_descriptor **descriptors, size_t *count);
 
-/* Frees metadata, an event or a list of regions or descriptors, at any time. NULL is accepted. */
+/* Frees metadata, an event or a list of peers, regions or descriptors, at any time. NULL is
+ * accepted. */
 IRIS_API void iris_release_result(void *result);
 
 #endif

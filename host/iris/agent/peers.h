@@ -31,6 +31,10 @@ IRIS_API iris_status iris_agent_remove_peer(iris_agent *agent, const char *peer)
 /* IRIS_OK if the peer is added and still there. */
 IRIS_API iris_status iris_agent_check_peer(iris_agent *agent, const char *peer);
 
+/* The names of the other agents that are added and not known to be gone, in the order of strcmp().
+ * They come in one block for iris_release_result(). */
+IRIS_API iris_status iris_agent_list_peers(iris_agent *agent, const char ***names, size_t *count);
+
 /* These three speak to another agent's listener, and are complete on return. They fail with
  * IRIS_ERR_PEER if nothing listens there. */
 

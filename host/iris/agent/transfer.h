@@ -6,7 +6,7 @@
  *   even past the agent's timeout. The exception is a write to another host's GPU: it fails in
  *   time, and lands late if that GPU takes more than a quarter of a second over a copy.
  * - A transfer with a bad block moves nothing, and the error gives its index. Only memory that is
- *   deregistered or lost, or a peer that ends, can leave it half done.
+ *   deregistered or lost, a file that fails, or a peer that ends, can leave it half done.
  * - Bytes land in no particular order, so destinations must not overlap each other or a source. A
  *   transfer is refused if a destination has the addresses of one of its sources, or if the
  *   blocks of a destination's run overlap and no list was prepared from it. */
@@ -23,8 +23,9 @@ typedef enum iris_direction {
     IRIS_WRITE = 0xb01
 } iris_direction;
 
-/* Pairs the local blocks with the remote ones, in order. Both sides have equally many, of equal
- * sizes; with none, the transfer only carries its notification. Neighbours are merged. */
+/* Pairs the bytes of the local blocks with those of the remote ones, in order. Both sides have
+ * equally many bytes, and may be cut differently; an index in an error is then that of the local
+ * block. With no blocks, the transfer only carries its notification. Neighbours are merged. */
 IRIS_API iris_status iris_transfer_create(iris_agent *agent, const char *peer,
                                           iris_direction direction, const iris_descriptor *local,
                                           size_t local_count, const iris_descriptor *remote,
@@ -101,14 +102,15 @@ typedef enum iris_path {
     IRIS_PATH_MAPPED = 1, /* the CPU copied straight to or from the peer's memory */
     IRIS_PATH_GPU = 2,    /* a GPU did */
     IRIS_PATH_STAGED = 4, /* both agents copied, through a ring that they share */
-    IRIS_PATH_NETWORK = 8
+    IRIS_PATH_NETWORK = 8,
+    IRIS_PATH_FILE = 16
 } iris_path;
 
 /* Start from IRIS_TRANSFER_INFO_INIT. The fields from `paths` on are about the last post. */
 typedef struct iris_transfer_info {
     size_t size;
     uint64_t bytes;
-    uint64_t blocks;
+    uint64_t blocks; /* after cutting each side wherever the other is cut */
     uint64_t pieces; /* the blocks that are not empty, after merging */
     unsigned paths;  /* an iris_path bit for each that was used */
     /* Whether memory that is normally mapped had to be staged. A warning has given the reason. */
