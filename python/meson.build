@@ -45,9 +45,10 @@ extension = python.extension_module('_core', extension_sources,
 )
 
 if wheel
+  caches = run_command('find', meson.current_source_dir() / 'iris_shmem', '-name', '__pycache__',
+                       '-printf', '%P\n', check: true)
   install_subdir('iris_shmem', install_dir: package_folder, strip_directory: true,
-                 exclude_directories: ['__pycache__', 'nixl/__pycache__',
-                                       'nixl/_stand_in/__pycache__'],
+                 exclude_directories: caches.stdout().split(),
                  install_tag: 'python-runtime')
   subdir_done()
 endif

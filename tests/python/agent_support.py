@@ -1,6 +1,7 @@
 """What the tests of agents share: patterned data, and a peer in a process that can be stopped."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SECONDS = 60
@@ -29,9 +31,9 @@ def pattern(nbytes, seed):
     return np.random.default_rng(seed).integers(1, 256, nbytes, np.uint8)
 
 
-def start_python(*arguments, **variables):
+def start(*command, **variables):
     return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        list(map(str, command)),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -39,6 +41,10 @@ def start_python(*arguments, **variables):
         cwd=Path(__file__).parent,
         env={**os.environ, **variables},
     )
+
+
+def start_python(*arguments, **variables):
+    return start(sys.executable, *arguments, **variables)
 
 
 def output_of(process, status=0):
@@ -53,6 +59,25 @@ def output_of(process, status=0):
 
 def run_python(*arguments, **variables):
     return output_of(start_python(*arguments, **variables))
+
+
+def isolated(*command, **variables):
+    """Runs a command in a network of its own, as other libraries need: they bind every address."""
+    alone = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    if subprocess.run([*alone, "true"], timeout=SECONDS).returncode:
+        pytest.skip("needs a network namespace")
+    return output_of(start(*alone, *command, **variables))
+
+
+def outcomes_in(output):
+    return json.loads(output.partition("OUTCOMES")[2].splitlines()[0])
+
+
+def reference(name):
+    path = Path(os.environ.get("REFERENCE_PROGRAMS", "")) / name
+    if not path.is_file():
+        pytest.skip(f"needs {name} in the folder that REFERENCE_PROGRAMS names")
+    return path.resolve()
 
 
 @contextlib.contextmanager

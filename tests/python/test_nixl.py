@@ -4,9 +4,9 @@ import importlib.util
 import json
 import os
 import pickle
+import shutil
 import signal
 import socket
-import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +17,14 @@ import numpy as np
 import pytest
 from agent_support import (
     REMOTE_BYTES,
-    SECONDS,
+    isolated,
+    outcomes_in,
     output_of,
     pattern,
+    reference,
     remote_target,
     run_python,
+    start,
     start_python,
     stop,
     until,
@@ -51,10 +54,6 @@ DIFFERENCES = {
 }
 
 
-def outcomes_in(output):
-    return json.loads(output.partition("OUTCOMES")[2].splitlines()[0])
-
-
 @pytest.fixture(scope="module")
 def recorded():
     """What nixl_calls.py printed on NIXL 1.5.2."""
@@ -69,26 +68,10 @@ def test_each_call_ends_as_recorded_from_nixl(recorded, torch):
 def test_each_call_ends_as_recorded_on_the_wheel(recorded, torch):
     if not importlib.util.find_spec("nixl"):
         pytest.skip("needs NIXL's wheel")
-    # NIXL's listener binds every address, so it gets a network of its own.
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-    if subprocess.run([*isolated, "true"], timeout=SECONDS).returncode:
-        pytest.skip("needs a network namespace")
-    done = subprocess.run(
-        [*isolated, sys.executable, HERE / "nixl_calls.py", "--tensors"],
-        env={**os.environ, "UCX_NET_DEVICES": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=2 * SECONDS,
-    )
-    assert "OUTCOMES" in done.stdout, done.stderr
-    assert outcomes_in(done.stdout) == recorded
-
-
-def reference(name):
-    path = Path(os.environ.get("REFERENCE_PROGRAMS", "")) / name
-    if not path.is_file():
-        pytest.skip(f"needs {name} in the folder that REFERENCE_PROGRAMS names")
-    return path.resolve()
+    # The wheel may crash as it exits, once it has printed the outcomes.
+    program = ["sh", "-c", '"$@" || true', "-", sys.executable, HERE / "nixl_calls.py", "--tensors"]
+    output = isolated(*program, UCX_NET_DEVICES="lo")
+    assert outcomes_in(output) == recorded
 
 
 def free_port():
@@ -240,3 +223,53 @@ agent.send_notif(name, bytes(3 << 20))
     agent = nixl.nixl_agent("here")
     assert run_python(*RUNNER, "-c", program, agent.get_agent_metadata().hex()) == "{}\n"
     assert until(agent.get_new_notifs) == {"brief": [bytes(3 << 20)]}
+
+
+def test_a_setting_is_honoured_or_named():
+    program = """
+from nixl import nixl_agent, nixl_agent_config
+for name in "ab":
+    agent = nixl_agent(name, nixl_agent_config(capture_telemetry=True, backends=["GDS"]))
+    agent.create_backend("UCX", agent.get_plugin_params("UCX") | {"device_list": "mlx5_0"})
+agent.get_xfer_telemetry(None)
+"""
+    variables = {
+        "NIXL_TELEMETRY_ENABLE": "no",
+        "NIXL_TELEMETRY_DIR": "/x",
+        "NIXL_LOG_LEVEL": "WARN",
+    }
+    output = output_of(start_python(*RUNNER, "-c", program, **variables), 1)
+    named = [
+        line.partition("Iris ignores ")[2] for line in output.splitlines() if "WARNING" in line
+    ]
+    assert len(named) == 3 and "nixlNoTelemetryError" in output
+    for line, word in zip(
+        named, ("NIXL_TELEMETRY_DIR", "'GDS'", "device_list='mlx5_0'"), strict=True
+    ):
+        assert word in line
+
+
+def test_the_compiled_modules_agent_writes_and_notifies():
+    agents = [nixl.nixlAgent(name, nixl.nixlAgentConfig(captureTelemetry=True)) for name in "ab"]
+    data, lists = [pattern(16, 1), np.zeros(16, np.uint8)], []
+    for agent, array in zip(agents, data, strict=True):
+        halves = [(array.ctypes.data + at, 8, 0) for at in (0, 8)]
+        whole = nixl.nixlRegDList(nixl.DRAM_SEG, [(array.ctypes.data, 16, 0, "")])
+        assert agent.registerMem(whole, [agent.createBackend("UCX", {})]) == nixl.NIXL_SUCCESS
+        lists.append(nixl.nixlXferDList(nixl.DRAM_SEG, halves))
+    assert agents[0].loadRemoteMD(agents[1].getLocalMD()) == b"b"
+    handle = agents[0].createXferReq(nixl.NIXL_WRITE, *lists, "b", "n\0te")
+    agents[0].postXferReq(handle)
+    assert until(lambda: agents[1].getNotifs({})) == {"a": [b"n\0te"]}
+    until(lambda: agents[0].getXferStatus(handle) == nixl.NIXL_SUCCESS)
+    assert np.array_equal(*data) and agents[0].getXferTelemetry(handle).descCount == 2
+
+
+def test_nixls_own_tests_pass(tmp_path, torch):
+    """But for those that spy on how its Python agent builds the compiled one."""
+    files = [reference(f"test_nixl_{name}.py") for name in ("api", "bindings")]
+    for file in (*files, reference("conftest.py")):
+        shutil.copy(file, tmp_path)
+    command = ["-m", "pytest", "-q", "-k", "not test_sync_mode_agent"]
+    output = output_of(start("env", "-C", tmp_path, sys.executable, *RUNNER, *command))
+    assert output.splitlines()[-1].startswith("16 passed")

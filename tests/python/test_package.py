@@ -37,6 +37,12 @@ def test_the_last_commit_makes_a_wheel_that_needs_no_library_of_the_system(tmp_p
     output = run_program(sys.executable, "-c", program, cwd=tmp_path, PYTHONPATH=site)
     assert output == f"{site}/iris_shmem/__init__.py 0.0\n"
     package, (metadata,) = site / "iris_shmem", site.glob("*.dist-info")
+    program = (
+        "import mooncake.engine as m, importlib.metadata as d; print(m.__name__, d.version('nixl'))"
+    )
+    command = (site / "bin/iris-run", sys.executable, "-c", program)
+    output = run_program(*command, cwd=tmp_path, PYTHONPATH=site)
+    assert output == "iris_shmem.mooncake.engine 1.5.2+iris\n"
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     lines = (metadata / "METADATA").read_text().splitlines()
     required = [line for line in lines if line.startswith("Requires-Dist") and "extra" not in line]

@@ -1,11 +1,15 @@
-"""Runs a program with Iris in NIXL's place.
+"""Runs a program with Iris in NIXL's place, as `iris-run --only nixl` does.
 
 usage: python -m iris_shmem.nixl SCRIPT [ARGUMENT...]
        python -m iris_shmem.nixl -m MODULE [ARGUMENT...]
+       python -m iris_shmem.nixl COMMAND [ARGUMENT...]
 """
 
 import os
+import shutil
 import sys
+
+from ..run._launch import launch
 
 
 def _interpreter_options(argument_count: int) -> list[str]:
@@ -20,14 +24,9 @@ def main() -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__, end="", file=sys.stdout if arguments else sys.stderr)
         raise SystemExit(0 if arguments else 2)
-    if sys.flags.ignore_environment:
-        raise SystemExit("iris_shmem.nixl works through PYTHONPATH, which -E and -I turn off")
-    stand_in = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_stand_in")
-    path = os.pathsep.join(filter(None, [stand_in, os.environ.get("PYTHONPATH")]))
-    options = _interpreter_options(len(arguments))
-    os.execve(
-        sys.executable, [sys.executable, *options, *arguments], {**os.environ, "PYTHONPATH": path}
-    )
+    if os.path.isfile(arguments[0]) or not shutil.which(arguments[0]):
+        arguments = [sys.executable, *_interpreter_options(len(arguments)), *arguments]
+    launch(arguments, ["nixl"])
 
 
 if __name__ == "__main__":

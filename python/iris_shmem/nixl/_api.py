@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._agent_blocks import Integers
+from .._agent_blocks import Integers, Rows
 from .._agent_life import close_at_exit, interruptibly
 from .._errors import ArgumentError, Error, MismatchError, NotFoundError, PeerError
 from . import _bindings as nixlBind
+from . import _files, _settings
 from ._bindings import DEFAULT_COMM_PORT, nixl_thread_sync_t, nixlXferTelemetry
 from ._descs import MEMORY_TYPES, check_list, make_list, rows_in_place
 from ._control import ControlCalls, listen_address
@@ -32,7 +32,7 @@ from ._errors import (
 )
 from ._handles import nixl_agent_config, nixl_prepped_dlist_handle, nixl_xfer_handle, released
 from ._lists import deserialize, nixlRegDList, nixlXferDList, serialize
-from .logging import get_logger
+from ._settings import PLUGINS
 
 __all__ = [
     "DEFAULT_COMM_PORT",
@@ -49,9 +49,8 @@ nixl_backend_handle = int
 Name = str | bytes
 Notifs = dict[str, list[bytes]]
 
-_BACKEND = "UCX"
+_UCX, _POSIX = PLUGINS
 _WRITES = {"READ": False, "WRITE": True}
-_TRUE_WORDS = ("1", "y", "yes", "on", "true", "enable")
 _EVENTS_AT_A_TIME = 1 << 16
 _CONTROL_SECONDS_AT_EXIT = 1.5
 
@@ -75,24 +74,25 @@ class nixl_agent:
         self._control_calls = ControlCalls(self._agent)
         self._has_ended = False
         self._notifs_lock = threading.RLock()
-        self._has_telemetry = (
-            config.capture_telemetry
-            or os.environ.get("NIXL_TELEMETRY_ENABLE", "").lower() in _TRUE_WORDS
-        )
+        self._has_telemetry = _settings.wants_telemetry(config.capture_telemetry)
+        self._files = _files.Files(self._agent)
         self.name = agent_name
         self.notifs: Notifs = {}
-        self.plugin_list = [_BACKEND]
+        self.plugin_list = list(PLUGINS)
         self.backends: dict[str, nixl_backend_handle] = {}
         self.backend_mems: dict[str, list[str]] = {}
         self.backend_options: dict[str, dict[str, str]] = {}
         self.nixl_mems = dict(MEMORY_TYPES)
         self.nixl_ops = {"READ": nixlBind.NIXL_READ, "WRITE": nixlBind.NIXL_WRITE}
         close_at_exit(self, nixl_agent._close)
-        for backend in config.backends:
-            if backend == _BACKEND:
+        _settings.warn_of_variables()
+        if config.num_threads:
+            _settings.warn_of(f"num_threads={config.num_threads}")
+        for backend in PLUGINS if instantiate_all and not nixl_conf else config.backends:
+            if backend in PLUGINS:
                 self.create_backend(backend)
             else:
-                get_logger("api").warning("skipping the backend %s: there is only UCX", backend)
+                _settings.warn_of(f"the backend {backend!r}, which it does not have")
 
     def __repr__(self) -> str:
         return f"<nixl_agent {self.name!r}>"
@@ -113,10 +113,10 @@ class nixl_agent:
         return self.plugin_list
 
     def get_plugin_mem_types(self, backend: str) -> list[str]:
-        return ["DRAM_SEG", "VRAM_SEG"] if backend == _BACKEND else []
+        return list(PLUGINS[backend][0]) if backend in PLUGINS else []
 
     def get_plugin_params(self, backend: str) -> dict[str, str]:
-        return {"num_workers": "1"} if backend == _BACKEND else {}
+        return dict(PLUGINS[backend][1]) if backend in PLUGINS else {}
 
     def get_backend_mem_types(self, backend: str) -> list[str]:
         return self.backend_mems.get(backend, [])
@@ -125,12 +125,13 @@ class nixl_agent:
         return self.backend_options.get(backend, {})
 
     def create_backend(self, backend: str, initParams: dict[str, str] | None = None) -> None:
-        """The parameters are only recorded: the IRIS_ and UCX_ variables configure the library."""
-        if backend != _BACKEND:
-            raise nixlNotFoundError(f"there is no backend {backend!r}, only 'UCX'")
+        """Its parameters get a warning: the IRIS_ and UCX_ variables configure the library."""
+        if backend not in PLUGINS:
+            raise nixlNotFoundError(f"there is no backend {backend!r}, only 'UCX' and 'POSIX'")
         if backend in self.backends:
             raise nixlInvalidParamError(f"the backend {backend} has been created already")
-        self.backends[backend] = 1
+        _settings.warn_of_parameters(backend, initParams or {})
+        self.backends[backend] = len(self.backends) + 1
         self.backend_mems[backend] = self.get_plugin_mem_types(backend)
         self.backend_options[backend] = dict(initParams or {})
 
@@ -154,14 +155,21 @@ class nixl_agent:
         descs: Any = make_list(nixlRegDList, reg_list, mem_type)
         self._check_backends(backends)
         check_list(descs, nixlRegDList)
-        if not self.backends:
-            raise nixlNotFoundError("the agent has no backend; call create_backend('UCX')")
-        ranges = descs._ranges()
-        for index, (address, nbytes) in enumerate(ranges):
+        is_file = descs._type == nixlBind.FILE_SEG
+        if not self.backends or (is_file and _POSIX not in self.backends):
+            wanted = _POSIX if is_file else _UCX
+            raise nixlNotFoundError(
+                f"the agent has no backend for it; call create_backend({wanted!r})"
+            )
+        for index in range(descs.descCount()):
+            address, nbytes, *_ = desc = descs[index]
             try:
-                self._agent.register(address, nbytes, None, descs._pin(address, nbytes), False)
+                if is_file:
+                    self._files.register(*desc)
+                else:
+                    self._agent.register(address, nbytes, None, descs._pin(address, nbytes), False)
             except Error as error:
-                self._deregister(ranges[:index])
+                self._deregister(descs, index)
                 raise nixlBind.nixlBackendError(f"descriptor {index}: {error}") from None
         registered: nixlRegDList = descs
         return registered
@@ -171,24 +179,34 @@ class nixl_agent:
         self._check_backends(backends)
         check_list(dereg_list, nixlRegDList)
         if not self._has_ended:
-            interruptibly(self._deregister, dereg_list._ranges())
+            interruptibly(self._deregister, dereg_list, dereg_list.descCount())
 
-    def _deregister(self, ranges: list[tuple[int, int]]) -> None:
-        """One bad descriptor leaves none of the others open to peers."""
+    def _deregister(self, descs: nixlRegDList, count: int) -> None:
+        """The first `count`. One bad descriptor leaves none of the others open to peers."""
         errors = []
-        for index, span in enumerate(ranges):
+        for index in range(count):
             try:
-                self._agent.deregister(*span, None)
+                if descs._type == nixlBind.FILE_SEG:
+                    self._files.deregister(*descs[index][:3])
+                else:
+                    self._agent.deregister(descs[index][0], descs[index][1], None)
             except Error as error:
                 errors.append(type(error)(f"descriptor {index}: {error}"))
         if errors:
             # That a stalled peer may still use memory matters more than a wrong range.
             raise min(errors, key=lambda error: isinstance(error, NotFoundError))
 
-    def query_memory(self, reg_list: Any, backend: str, mem_type: str | None = None) -> None:
+    def query_memory(
+        self, reg_list: Any, backend: str, mem_type: str | None = None
+    ) -> list[dict[str, str] | None]:
+        """For each descriptor whose meta is the path of a file, its size, mode and mtime."""
         if backend not in self.backends:
             raise ValueError(f"the agent has no backend {backend!r}")
-        raise nixlNotSupportedError("query_memory is for storage backends, and there are none")
+        if backend != _POSIX:
+            raise nixlNotSupportedError("query_memory is for the POSIX backend")
+        descs: Any = make_list(nixlRegDList, reg_list, mem_type)
+        check_list(descs, nixlRegDList)
+        return _files.query(descs)
 
     @translating
     def get_agent_metadata(self) -> bytes:
@@ -201,7 +219,7 @@ class nixl_agent:
         """It always says how to reach the agent."""
         self._check_backends(backends)
         check_list(descs, nixlRegDList)
-        return self._agent.metadata(descs, False)
+        return self._agent.metadata(descs if descs._type != nixlBind.FILE_SEG else (), False)
 
     @translating
     def add_remote_agent(self, metadata: bytes) -> bytes:
@@ -228,7 +246,10 @@ class nixl_agent:
         try:
             self._agent.check_peer(_text(agent))
             if descs is not None:
-                self._agent.prepare(_text(agent), descs)
+                is_file = descs._type == nixlBind.FILE_SEG
+                self._agent.prepare(
+                    _text(agent), self._in_files(descs, _text(agent)) if is_file else descs
+                )
         except (ArgumentError, NotFoundError, PeerError):
             return False
         return True
@@ -246,17 +267,22 @@ class nixl_agent:
         label: str = "",
     ) -> None:
         self.get_partial_agent_metadata(descs, inc_conn_info, backends)
-        self._add_control_call("send", ip_addr, port, descs.trim())
+        only = descs.trim() if descs._type != nixlBind.FILE_SEG else ()
+        self._add_control_call("send", ip_addr, port, only, label)
 
     def fetch_remote_metadata(
         self, remote_agent: Name, ip_addr: str = "", port: int = DEFAULT_COMM_PORT, label: str = ""
     ) -> None:
-        self._add_control_call("fetch", ip_addr, port)
+        self._add_control_call("fetch", ip_addr, port, None, label)
 
     def invalidate_local_metadata(self, ip_addr: str = "", port: int = DEFAULT_COMM_PORT) -> None:
         self._add_control_call("invalidate", ip_addr, port)
 
-    def _add_control_call(self, purpose: str, address: str, port: int, only: object = None) -> None:
+    def _add_control_call(
+        self, purpose: str, address: str, port: int, only: object = None, label: str = ""
+    ) -> None:
+        if label:
+            _settings.warn_of("the labels of metadata")
         if not address:
             raise nixlInvalidParamError("there is no metadata server; give the peer's ip_addr")
         self._control_calls.add(purpose, _text(address), operator.index(port), only)
@@ -273,15 +299,23 @@ class nixl_agent:
             self._check_backends(backends)
         if isinstance(xfer_list, np.ndarray) and xfer_list.shape[1:] in ((3,), (5,)):
             rows: Any = rows_in_place(xfer_list, mem_type)
+            is_file = mem_type == "FILE"
         else:
             rows = make_list(nixlXferDList, xfer_list, mem_type)
             check_list(rows, nixlXferDList)
+            is_file = rows._type == nixlBind.FILE_SEG
         name = _text(agent_name)
         try:
             peer = None if name in ("", "NIXL_INIT_AGENT") else name
-            return nixl_prepped_dlist_handle(self._agent.prepare(peer, rows), name)
+            prepared = self._agent.prepare(peer, self._in_files(rows, peer) if is_file else rows)
+            return nixl_prepped_dlist_handle(prepared, name, _POSIX if is_file else _UCX)
         except Error as error:
             raise translate(error) from None
+
+    def _in_files(self, descs: Rows, peer: str | None) -> Rows:
+        if peer != _text(self.name):
+            raise ArgumentError("files are the remote side of a transfer to the agent's own name")
+        return self._files.to_addresses(descs)
 
     def make_prepped_xfer(
         self,
@@ -296,18 +330,19 @@ class nixl_agent:
     ) -> nixl_xfer_handle:
         if backends:
             self._check_backends(backends)
+        writes = _WRITES[operation]
         local, remote = local_xfer_side._list, remote_xfer_side._list
         if local is None or remote is None:
             raise released()
         if local_indices is None or remote_indices is None:
             raise TypeError("the indices are None; expected a list or an array")
         try:
-            made = self._agent.select(
-                _WRITES[operation], local, local_indices, remote, remote_indices
-            )
+            made = self._agent.select(writes, local, local_indices, remote, remote_indices)
         except Error as error:
             raise self._explain(error, remote_xfer_side._peer) from None
-        return nixl_xfer_handle(made, remote_xfer_side._peer, notif_msg)
+        return nixl_xfer_handle(
+            made, remote_xfer_side._peer, notif_msg, remote_xfer_side._backend, True
+        )
 
     def initialize_xfer(
         self,
@@ -322,12 +357,19 @@ class nixl_agent:
             self._check_backends(backends)
         check_list(local_descs, nixlXferDList)
         check_list(remote_descs, nixlXferDList)
-        peer = _text(remote_agent)
+        peer, writes = _text(remote_agent), _WRITES[operation]
+        is_file = remote_descs._type == nixlBind.FILE_SEG
         try:
-            made = self._agent.pair(peer, _WRITES[operation], local_descs, remote_descs)
+            local = (
+                self._in_files(local_descs, None)
+                if local_descs._type == nixlBind.FILE_SEG
+                else local_descs
+            )
+            remote = self._in_files(remote_descs, peer) if is_file else remote_descs
+            made = self._agent.pair(peer, writes, local, remote, True)
         except Error as error:
             raise translate(error) from None
-        return nixl_xfer_handle(made, peer, notif_msg)
+        return nixl_xfer_handle(made, peer, notif_msg, _POSIX if is_file else _UCX, False)
 
     def transfer(self, handle: nixl_xfer_handle, notif_msg: bytes | str = b"") -> str:
         transfer = handle._transfer
@@ -371,13 +413,15 @@ class nixl_agent:
         if transfer is None:
             raise released()
         self.check_xfer_state(handle)
-        nbytes, _, pieces, *_, start, posting, moving = transfer.info()
+        nbytes, blocks, pieces, *_, start, posting, moving = transfer.info()
         # The times round up, since programs divide by them.
         start, posting, moving = (math.ceil(1e6 * seconds) for seconds in (start, posting, moving))
-        return nixlXferTelemetry(start, posting, moving, nbytes, pieces)
+        # NIXL merges neighbours only when it selects from prepared lists.
+        count = pieces if handle._is_selected else blocks
+        return nixlXferTelemetry(start, posting, moving, nbytes, count)
 
     def query_xfer_backend(self, handle: nixl_xfer_handle) -> str:
-        return _BACKEND
+        return handle._backend
 
     def estimate_xfer_cost(self, req_handle: nixl_xfer_handle) -> tuple[int, int, str]:
         raise nixlNotSupportedError("there is no model of costs; see get_xfer_telemetry")

@@ -1,4 +1,4 @@
-"""What programs import from NIXL's compiled module: lists, exceptions and constants."""
+"""What programs import from NIXL's compiled module."""
 
 import enum
 from typing import NamedTuple
@@ -18,6 +18,12 @@ from ._errors import nixlUnknownError as nixlUnknownError
 from ._lists import nixl_mem_t as nixl_mem_t
 from ._lists import nixlRegDList as nixlRegDList
 from ._lists import nixlXferDList as nixlXferDList
+from ._native import NIXL_ERR_NOT_FOUND as NIXL_ERR_NOT_FOUND
+from ._native import NIXL_IN_PROG as NIXL_IN_PROG
+from ._native import NIXL_SUCCESS as NIXL_SUCCESS
+from ._native import nixl_status_t as nixl_status_t
+from ._native import nixlAgent as nixlAgent
+from ._native import nixlAgentConfig as nixlAgentConfig
 
 DEFAULT_COMM_PORT = 8888
 NIXL_INIT_AGENT = ""
@@ -41,6 +47,12 @@ class nixl_thread_sync_t(enum.Enum):
     NIXL_THREAD_SYNC_STRICT = 1
     NIXL_THREAD_SYNC_RW = 2
     NIXL_THREAD_SYNC_DEFAULT = 0
+
+
+NIXL_THREAD_SYNC_NONE, NIXL_THREAD_SYNC_STRICT, NIXL_THREAD_SYNC_RW = (
+    mode.value for mode in nixl_thread_sync_t
+)
+NIXL_THREAD_SYNC_DEFAULT = NIXL_THREAD_SYNC_NONE
 
 
 class nixlXferTelemetry(NamedTuple):

@@ -18,7 +18,7 @@ from .logging import get_logger
 
 List = TypeVar("List", nixlXferDList, nixlRegDList)
 
-_LAST_MEMORY = nixl_mem_t.VRAM_SEG  # storage comes after it
+_UNSERVED = (nixl_mem_t.BLK_SEG, nixl_mem_t.OBJ_SEG)
 
 MEMORY_TYPES = {
     "DRAM": nixl_mem_t.DRAM_SEG,
@@ -53,7 +53,7 @@ def make_list(kind: type[List], descs: Any, mem_type: str | None) -> List | None
 def check_list(descs: object, kind: type[nixlXferDList | nixlRegDList]) -> None:
     if not isinstance(descs, kind):
         raise TypeError(f"expected a {kind.__name__} or well-formed descriptors, not {descs!r:.80}")
-    if descs._type > _LAST_MEMORY:
+    if descs._type in _UNSERVED:
         raise _no_storage(descs._type)
 
 
@@ -61,7 +61,7 @@ def rows_in_place(array: NDArray[Any], mem_type: str | None) -> Rows:
     """An array of millions of descriptors is read where it is."""
     if mem_type is None:
         raise ValueError("an array of descriptors needs a mem_type")
-    if MEMORY_TYPES[mem_type] > _LAST_MEMORY:
+    if MEMORY_TYPES[mem_type] in _UNSERVED:
         raise _no_storage(MEMORY_TYPES[mem_type])
     check_table(array, array.shape[1])
     return Rows(
@@ -70,7 +70,7 @@ def rows_in_place(array: NDArray[Any], mem_type: str | None) -> Rows:
 
 
 def _no_storage(memory: nixl_mem_t) -> Exception:
-    return nixlNotFoundError(f"there is no backend for {memory.name}, only for DRAM and VRAM")
+    return nixlNotFoundError(f"there is no backend for {memory.name}, only for DRAM, VRAM and FILE")
 
 
 def _complain(text: str) -> None:

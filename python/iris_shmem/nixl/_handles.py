@@ -26,7 +26,7 @@ class nixl_agent_config:
         sync_mode: nixl_thread_sync_t | None = None,
     ) -> None:
         if not isinstance(sync_mode, nixl_thread_sync_t | None):
-            raise TypeError(f"sync_mode is {sync_mode!r}, not a nixl_thread_sync_t")
+            raise TypeError(f"sync_mode must be a nixl_thread_sync_t, not {sync_mode!r}")
         self.enable_pthread = enable_prog_thread
         self.enable_listen = enable_listen_thread
         self.port = listen_port
@@ -41,9 +41,10 @@ def released() -> Exception:
 
 
 class nixl_prepped_dlist_handle:
-    __slots__ = ("_list", "_peer")
+    __slots__ = ("_backend", "_list", "_peer")
 
-    def __init__(self, prepared: object, peer: str) -> None:
+    def __init__(self, prepared: object, peer: str, backend: str) -> None:
+        self._backend = backend
         self._peer = peer
         self._list = prepared
 
@@ -55,9 +56,18 @@ class nixl_prepped_dlist_handle:
 
 
 class nixl_xfer_handle:
-    __slots__ = ("_is_posted", "_message", "_peer", "_transfer")
+    __slots__ = ("_backend", "_is_posted", "_is_selected", "_message", "_peer", "_transfer")
 
-    def __init__(self, transfer: _core.Transfer, peer: str, message: bytes | str) -> None:
+    def __init__(
+        self,
+        transfer: _core.Transfer,
+        peer: str,
+        message: bytes | str,
+        backend: str,
+        is_selected: bool,
+    ) -> None:
+        self._backend = backend
+        self._is_selected = is_selected
         self._peer = peer
         self._transfer: _core.Transfer | None = transfer
         self._message = message or None

@@ -183,9 +183,6 @@ class nixlRegDList(_List):
             raise ArgumentError("its tensor has moved since the list was made")
         return pin(storage)
 
-    def _ranges(self) -> list[tuple[int, int]]:
-        return [(address, length) for address, length, _ in _ROW.iter_unpack(self._bytes())]
-
 
 def serialize(descs: _List) -> bytes:
     """A header, the rows, and for a registration list the lengths and bytes of its metas."""

@@ -1,0 +1,5 @@
+"""`python -m iris_shmem.run` is `iris-run`."""
+
+from ._launch import main
+
+main()
