@@ -50,6 +50,7 @@ programs += transfer_bench
 # A loop of one store takes twice as long if it happens to straddle two lines of code.
 heap_contender = {'c_args': '-falign-loops=64', 'build_by_default': false}
 executable('heap_iris', 'peers/heap_iris.c', dependencies: iris_dep, kwargs: heap_contender)
+executable('kv_files', 'peers/kv_files.c', dependencies: iris_dep, build_by_default: false)
 if mpi.found()
   executable('heap_mpi', 'peers/heap_mpi.c', dependencies: mpi, kwargs: heap_contender)
   oshmem = cc.find_library('oshmem', required: false)

@@ -54,8 +54,10 @@ def install(shop: Workshop, folder: Path, peer: str, wheels: list[str]) -> None:
 
 def runs(shop: Workshop) -> list[Run]:
     nixl, mooncake = shop.folder / "nixl", shop.folder / "mooncake"
+    iris = (shop.iris / "python/site", partial(build_iris, shop))
     libraries = {
-        "iris_shmem.nixl": (shop.iris / "python/site", partial(build_iris, shop)),
+        "iris_shmem.nixl": iris,
+        "iris_shmem.mooncake": iris,
         "nixl": (nixl, partial(install, shop, nixl, NIXL, NIXL_WHEELS)),
         "mooncake": (mooncake, partial(install, shop, mooncake, MOONCAKE, MOONCAKE_WHEELS)),
     }
@@ -76,6 +78,7 @@ def runs(shop: Workshop) -> list[Run]:
         run(IRIS, "iris_shmem.nixl"),
         run(NIXL, "nixl", UNWATCHED, **UCX_COPIES),
         run(NIXL_CMA, "nixl", f"{UNWATCHED} {TWO_THREADS}"),
+        run(IRIS, "iris_shmem.mooncake", "--pieces 4"),
         run(MOONCAKE, "mooncake", "--repeats 1 --pieces 4", **MOONCAKE_TCP),
     ]
 
@@ -89,7 +92,10 @@ def goals() -> list[Goal]:
     works = [f"{direction}, {layout}" for layout in layouts for direction in ("Write", "Read")]
     return [
         *(Goal(work, [NIXL, NIXL_CMA], 3, chart=charts.get(work, "")) for work in works),
-        *(Goal(work, [MOONCAKE], 3) for work in works),
+        *(
+            Goal(f"{work}, in Mooncake's calls", [MOONCAKE], 30 if "shuffled" in work else 5)
+            for work in works
+        ),
     ]
 
 

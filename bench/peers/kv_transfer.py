@@ -1,6 +1,6 @@
 """Moves a KV cache between ordinary PyTorch tensors in two processes, for scripts/compare.
 
-Iris and NIXL run the same code. Each transfer carries new data, and every byte of it is checked.
+Iris runs the same code as each peer. Each transfer carries new data, and every byte is checked.
 The time is from choosing the blocks until the initiator knows that they have arrived.
 """
 
@@ -92,7 +92,7 @@ class Mooncake:
     BATCH = 1000  # blocks in a call; neither 128 nor a whole transfer is faster
 
     def __init__(self, name: str, cache: Cache, options: argparse.Namespace) -> None:
-        self.engine = importlib.import_module("mooncake.engine").TransferEngine()
+        self.engine = importlib.import_module(options.library + ".engine").TransferEngine()
         self.cache = cache
         self.check(self.engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", ""))
         self.check(self.engine.register_memory(cache.address, cache.words.nbytes))
@@ -122,7 +122,7 @@ class Mooncake:
 
 
 def start(name: str, options: argparse.Namespace) -> Nixl | Mooncake:
-    kind = Mooncake if options.library == "mooncake" else Nixl
+    kind = Mooncake if options.library.endswith("mooncake") else Nixl
     return kind(name, Cache(options.blocks), options)
 
 
@@ -188,12 +188,15 @@ def measure(pipe: Connection, options: argparse.Namespace) -> Iterator[tuple[str
             work = (side, target, operation, shuffled, options.pieces)
             seconds = statistics.median(time_transfer(*work) for _ in range(options.repeats))
             layout = f"{options.blocks:,} shuffled blocks" if shuffled else "contiguous"
-            yield f"{operation.capitalize()}, {layout}", side.cache.words.nbytes / seconds
+            calls = ", in Mooncake's calls" * isinstance(side, Mooncake)
+            yield f"{operation.capitalize()}, {layout}{calls}", side.cache.words.nbytes / seconds
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=["iris_shmem.nixl", "nixl", "mooncake"])
+    parser.add_argument(
+        "library", choices=["iris_shmem.nixl", "nixl", "iris_shmem.mooncake", "mooncake"]
+    )
     parser.add_argument("--contender", help="the name in the results")
     parser.add_argument("--blocks", type=int, default=100_000, help="of 4 KiB")
     parser.add_argument("--repeats", type=int, default=3)
