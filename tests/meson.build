@@ -62,7 +62,7 @@ if criterion.found()
   unit_sources = []
   network_tests = ucx.found() ? ['across_hosts', 'network'] : []
   foreach name : ['abi', 'agents', 'allocator', 'bench', 'collective_counts', 'copy', 'drivers',
-                  'emulator', 'half', 'install', 'long_copy', 'placement', 'programs', 'race_check',
+                  'emulator', 'half', 'install', 'placement', 'programs', 'race_check',
                   'settings', 'shell', 'standin', 'store_policy', 'stream'] + network_tests
     unit_sources += files('unit' / name + '.c')
   endforeach

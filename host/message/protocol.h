@@ -77,6 +77,7 @@ typedef struct iris_message_list {
 #define IRIS_MOST_CHUNKS 16
 
 /* `lock` guards all but the last two fields, and the tables. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): peers' words get lines of their own */
 typedef struct iris_message_state {
     uint32_t lock;
     uint32_t jobs;  /* copies that blocks are making, outside the lock */

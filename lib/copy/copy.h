@@ -94,3 +94,13 @@ static inline void iris_prefetch_destination(uintptr_t block, size_t bytes, bool
         iris_prefetch_source(block + bytes - 128, 128);
     }
 }
+
+/* Through the cache. On AMD, glibc gives up "rep movsb" at the size of the second-level cache, for
+ * a loop that is a sixth slower, so no call gets that much. */
+static inline void iris_cached_copy(void *to, const void *from, size_t bytes)
+{
+    const size_t most = (size_t)128 << 10;
+    for (size_t at = 0; at < bytes; at += most)
+        __builtin_memcpy((char *)to + at, (const char *)from + at,
+                         bytes - at < most ? bytes - at : most);
+}

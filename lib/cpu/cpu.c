@@ -100,7 +100,7 @@ static iris_status run_copy(iris_driver *driver, const iris_task *task)
     if (iris_copy_is_cold(&cpu_of(driver)->copies, (uintptr_t)task->to, task->bytes))
         iris_stream_copy(task->to, task->from, task->bytes);
     else
-        memcpy(task->to, task->from, task->bytes);
+        iris_cached_copy(task->to, task->from, task->bytes);
     return IRIS_OK;
 }
 

@@ -58,3 +58,16 @@ Test(copy, streaming_moves_exactly_the_range_at_any_alignment)
         }
     }
 }
+
+Test(copy, a_cached_copy_ends_exactly_with_its_last_piece)
+{
+    static unsigned char from[MIB / 2], to[sizeof from + 1];
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = (unsigned char)(i % 251 + 1);
+    const size_t sizes[] = {0, 1, MIB / 8 - 1, MIB / 8, MIB / 8 + 1, MIB / 2 - 3, MIB / 2};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        memset(to, 0, sizeof to);
+        iris_cached_copy(to, from, sizes[i]);
+        cr_assert(memcmp(to, from, sizes[i]) == 0 && to[sizes[i]] == 0, "%zu bytes", sizes[i]);
+    }
+}

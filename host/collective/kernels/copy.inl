@@ -5,7 +5,6 @@
 
 #if IRIS_TARGET_CPU
 #include "lib/copy/copy.h"
-#include "long_copy.inl"
 #endif
 
 IRIS_DEFINE_UNIT_COPY_(copy_bytes, char)
@@ -27,11 +26,11 @@ IRIS_FUNCTION void copy_result(char *to, const char *from, uint64_t bytes, int s
                                uint32_t lane, uint32_t lanes)
 {
 #if IRIS_TARGET_CPU
-    if (lanes == 1 && to != from && bytes >= (streaming ? 4096 : LONG_COPY_BYTES)) {
+    if (lanes == 1 && to != from && bytes >= 4096) {
         if (streaming)
             iris_stream_copy(to, from, bytes);
         else
-            copy_in_halves(to, from, bytes);
+            iris_cached_copy(to, from, bytes);
         return;
     }
 #endif

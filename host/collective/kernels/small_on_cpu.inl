@@ -2,11 +2,21 @@
  * instructions, and leaves anything unusual to the kernel's own code. Included by kernels.c. */
 #pragma once
 
-#include "long_copy.inl"
 #include "mailboxes.inl"
 
+#define LINE_BYTES 64
 /* A few lines are worth moving between cores ahead of time. More only get in each other's way. */
 #define MOST_PREFETCHED_BYTES (5 * (uint64_t)LINE_BYTES)
+
+/* Compilers emit x86's instruction only for -mprfchw, though every x86-64 accepts it. */
+IRIS_FUNCTION void prefetch_for_writing(const char *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
 
 IRIS_FUNCTION void post_alone(const call_args *args, uint64_t call)
 {
