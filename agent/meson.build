@@ -7,7 +7,8 @@ library_sources += files(
   'transport/folder.c', 'transport/gate.c', 'transport/lease.c', 'transport/shm.c',
   'target/connection.c', 'target/exports.c', 'target/serve.c',
   'initiator/caller_progress.c', 'initiator/check.c', 'initiator/closing.c', 'initiator/create.c',
-  'initiator/engine.c', 'initiator/imports.c', 'initiator/issue.c', 'initiator/list.c',
+  'initiator/direct.c', 'initiator/engine.c', 'initiator/imports.c',
+  'initiator/issue.c', 'initiator/list.c',
   'initiator/outcome.c', 'initiator/overlap.c', 'initiator/peer.c', 'initiator/peer_table.c',
   'initiator/post.c', 'initiator/receive.c', 'initiator/reconnect.c', 'initiator/route.c',
   'initiator/transfer.c',
@@ -18,8 +19,8 @@ library_sources += files(
 )
 library_sources += custom_target(input: 'core/gather.c', kwargs: embed_kernels)
 library_sources += ucx.found() ? files(
-  'transport/ucx/channel.c', 'transport/ucx/endpoint.c', 'transport/ucx/handshake.c',
-  'transport/ucx/worker.c',
+  'transport/ucx/channel.c', 'transport/ucx/direct.c', 'transport/ucx/endpoint.c',
+  'transport/ucx/handshake.c', 'transport/ucx/worker.c',
 ) : []
 
 sodium_headers = sodium.partial_dependency(compile_args: true, includes: true)

@@ -1,5 +1,5 @@
 foreach name : ['hello', 'race', 'message_passing', 'jacobi', 'gemm_all_scatter', 'gemm_all_reduce',
-                'mixture_of_experts'] + (mpi.found() ? ['hello_mpi'] : [])
+                'mixture_of_experts', 'bucket_sort'] + (mpi.found() ? ['hello_mpi'] : [])
   programs += executable(name, custom_target(input: name + '.c', kwargs: embed_kernels),
                          dependencies: name == 'hello_mpi' ? [iris_dep, mpi] : iris_dep)
 endforeach

@@ -36,9 +36,9 @@ IRIS_KERNEL(dispatch, layer_args, args)
     uint64_t count = 0;
     for (int i = 0; i < args->tokens; i++)
         if (route(rank, i, args->dev.num_ranks) == expert)
-            iris_put(args->dev, args->layer->received[rank][count++], args->layer->input[i],
-                     sizeof(token), expert, IRIS_BLOCK);
-    if (iris_thread_index() == 0)
+            iris_put_nbi(args->dev, args->layer->received[rank][count++], args->layer->input[i],
+                         sizeof(token), expert, IRIS_BLOCK);
+    if (iris_thread_index() == 0 && iris_quiet(args->dev) == IRIS_OK)
         iris_signal(args->dev, &args->layer->received_count[rank], count + 1, IRIS_SIGNAL_SET,
                     expert);
 }

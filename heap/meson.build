@@ -3,6 +3,6 @@ library_sources += files(
   'window.c', 'comm/comm.c', 'comm/exchange.c', 'comm/order.c', 'comm/rendezvous.c',
 )
 if ucx.found()
-  library_sources += files('proxy/bounce.c', 'proxy/connection.c', 'proxy/initiator.c',
-                           'proxy/proxy.c', 'proxy/target.c', 'proxy/tree.c')
+  library_sources += files('proxy/atomic.c', 'proxy/bounce.c', 'proxy/connection.c', 'proxy/initiator.c',
+                           'proxy/proxy.c', 'proxy/target.c', 'proxy/tasks.c', 'proxy/tree.c')
 endif

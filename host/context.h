@@ -73,6 +73,7 @@ struct iris_context {
     iris_messages messages;
     uint64_t serial; /* no other context of the process has had it */
     bool owned_by_launcher;
+    atomic_bool is_in_atomic;
     unsigned forks; /* iris_forks, at the start */
 };
 

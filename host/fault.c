@@ -12,7 +12,7 @@ static iris_status explain_argument(const iris_context *ctx, const iris_fault_ *
     case IRIS_FAULT_PEER_:
         if (fault->peer >= 0 && fault->peer < ctx->size)
             iris_error_append("peer %d, which is not mapped, as ranks on other hosts are not; "
-                              "reach it with puts, gets and signals",
+                              "reach it with the C API's atomics, puts, gets and signals",
                               fault->peer);
         else
             iris_error_append("peer %d, but the ranks are 0 to %d", fault->peer, ctx->size - 1);
@@ -239,9 +239,9 @@ iris_status iris_read_fault(iris_context *ctx)
     if (__atomic_load_n(&ctx->shared->pages->page.proxy_is_stuck, __ATOMIC_ACQUIRE))
         return iris_fail(
             IRIS_ERR_TIMEOUT,
-            "the GPU's driver blocked the network's thread for over %g s, so this rank "
-            "reaches other hosts no more; CUDA does that when it loads a kernel while "
-            "another waits for the network, which CUDA_MODULE_LOADING=EAGER avoids",
+            "the GPU took no data from the network for over %g s, so this rank reaches other "
+            "hosts no more; a kernel that does not wait in a call of Iris has filled the GPU, or "
+            "has held up the loading of another, which CUDA_MODULE_LOADING=EAGER avoids",
             ctx->settings.timeout);
     if (!iris_transfer_has_failed(ctx))
         return status;

@@ -8,6 +8,8 @@ library_sources += files(
 foreach name : ['collective/kernels/hierarchical', 'collective/kernels/kernels', 'message/kernel']
   library_sources += custom_target(input: name + '.c', kwargs: embed_kernels)
 endforeach
+library_sources += [files('atomic.c'), custom_target(input: 'atomic_kernel.c', kwargs: embed_kernels)]
+library_sources += custom_target(input: 'task_kernel.c', kwargs: embed_kernels)
 library_dependencies = [threads, dl, ucx_headers, sodium_headers, hwloc]
 
 # The tools and the unit tests link the internals; everything else sees only libiris.

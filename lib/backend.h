@@ -115,6 +115,9 @@ typedef struct iris_backend {
     /* Optional. Calls `work` with the device current, for another library's sake. */
     iris_status (*with_device)(iris_driver *driver, iris_status (*work)(void *), void *argument);
 
+    /* Optional. Makes what RDMA adapters have written to the device visible to running kernels. */
+    iris_status (*flush_remote_writes)(iris_driver *driver);
+
     iris_status (*free_memory)(iris_driver *driver, uint64_t *bytes);
     iris_status (*allocate)(iris_driver *driver, size_t bytes, iris_segment *out);
     void (*release)(iris_driver *driver, iris_segment *segment);

@@ -1,8 +1,8 @@
 library_args = ['-DIRIS_VERSION="@0@"'.format(meson.project_version())]
 library_sources = files(
-  'backend.c', 'error.c', 'intervals.c', 'log.c', 'options.c', 'progress.c', 'settings.c',
+  'backend.c', 'error.c', 'intervals.c', 'log.c', 'options.c', 'progress.c', 'proof.c', 'settings.c',
   'system.c', 'thread.c', 'wait.c',
-  'copy/copy.c', 'copy/policy.c', 'os/process.c', 'os/socket.c',
+  'copy/copy.c', 'copy/policy.c', 'os/filter.c', 'os/ip.c', 'os/process.c', 'os/socket.c',
   'cpu/cpu.c', 'cpu/fiber.c', 'cpu/lanes.c', 'cpu/memfd.c', 'cpu/pool.c', 'cpu/stream.c',
   host_machine.cpu_family() == 'x86_64' ? 'copy/copy_x86_64.S' : [],
   hwloc.found() ? 'topology_hwloc.c' : 'topology_flat.c',
@@ -16,6 +16,7 @@ endforeach
 ucx_headers = ucx.partial_dependency(compile_args: true, includes: true)
 if ucx.found()
   library_args += '-DIRIS_HAVE_UCX'
-  library_sources += files('ucx/endpoint.c', 'ucx/interface.c', 'ucx/load.c', 'ucx/quirks.c',
+  library_sources += files('ucx/adapters.c', 'ucx/context.c', 'ucx/control.c', 'ucx/endpoint.c',
+                           'ucx/firewall.c', 'ucx/interface.c', 'ucx/load.c', 'ucx/quirks.c',
                            'ucx/worker.c')
 endif

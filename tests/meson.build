@@ -33,9 +33,10 @@ scenarios = executable('scenarios', 'scenarios/main.c', dependencies: scenario_d
 
 agent_sources = files('scenarios/support.c')
 foreach name : ['arguments', 'buffer', 'completion', 'containers', 'dealings', 'departures',
-                'descriptors', 'files', 'formats', 'hosts', 'keys', 'kinds', 'lifecycle', 'listener',
+                'descriptors', 'direct', 'files', 'formats', 'hosts', 'keys', 'kinds', 'lifecycle', 'listener',
                 'main', 'metadata', 'model', 'moves', 'notifications', 'outages', 'party',
-                'protection', 'regions', 'resources', 'scale', 'site', 'stalls', 'threads', 'vendor']
+                'protection', 'regions', 'resources', 'scale', 'site', 'stalls', 'strangers',
+                'threads', 'vendor']
   agent_sources += files('agents' / name + '.c')
 endforeach
 agent_scenarios = executable('agent_scenarios', agent_sources, link_with: runner,
@@ -60,7 +61,7 @@ subdir('soak')
 
 if criterion.found()
   unit_sources = []
-  network_tests = ucx.found() ? ['across_hosts', 'network'] : []
+  network_tests = ucx.found() ? ['across_hosts', 'devices', 'network'] : []
   foreach name : ['abi', 'agents', 'allocator', 'bench', 'collective_counts', 'copy', 'drivers',
                   'emulator', 'half', 'install', 'placement', 'programs', 'race_check',
                   'settings', 'shell', 'standin', 'store_policy', 'stream'] + network_tests

@@ -16,6 +16,7 @@ typedef struct finding {
     iris_driver *driver; /* NULL: refused */
     char problem[IRIS_ERROR_BYTES];
     int numa_nodes[IRIS_MAX_DEVICES];
+    char adapters[IRIS_MAX_DEVICES][256]; /* the RDMA ports of a rank on that device */
     iris_link links[IRIS_MAX_DEVICES][IRIS_MAX_DEVICES];
 } finding;
 
@@ -25,9 +26,10 @@ typedef struct survey {
     char problem[IRIS_ERROR_BYTES];
     const char *ucx_version; /* NULL: other hosts cannot be reached */
     char ucx_problem[IRIS_ERROR_BYTES];
+    char adapters[256];
 } survey;
 
-static iris_status examine(finding *found)
+static iris_status examine(finding *found, bool has_rdma)
 {
     iris_driver *driver = found->driver;
     iris_topology *topology;
@@ -38,6 +40,9 @@ static iris_status examine(finding *found)
         found->numa_nodes[device] = iris_topology_numa_node(topology, &near);
     }
     iris_topology_free(topology);
+    for (int device = 0; has_rdma && device < driver->device_count; device++)
+        IRIS_TRY(iris_ucx_adapters(driver->devices[device].pci, found->adapters[device],
+                                   sizeof found->adapters[device]));
     for (int from = 0; from < driver->device_count; from++)
         for (int to = 0; to < driver->device_count; to++)
             IRIS_TRY(driver->backend->link(driver, from, driver->devices[to].id,
@@ -52,8 +57,11 @@ static void take_survey(survey *all)
     iris_settings_warn_unknown(&logger);
     if (iris_settings_read(NULL, &settings) != IRIS_OK)
         snprintf(all->problem, sizeof all->problem, "%s", iris_error_text());
-    if (iris_ucx_version(&all->ucx_version) != IRIS_OK)
+    if (iris_ucx_version(&all->ucx_version) != IRIS_OK ||
+        iris_ucx_adapters("", all->adapters, sizeof all->adapters) != IRIS_OK) {
         snprintf(all->ucx_problem, sizeof all->ucx_problem, "%s", iris_error_text());
+        all->ucx_version = NULL;
+    }
     if (settings.transport == IRIS_TRANSPORT_UCX && !all->problem[0])
         memcpy(all->problem, all->ucx_problem, sizeof all->problem);
 
@@ -62,7 +70,7 @@ static void take_survey(survey *all)
         finding *found = &all->backends[choice - IRIS_BACKEND_CUDA];
         found->name = iris_backend_name(choice);
         if (iris_driver_load(choice, &logger, &found->driver) != IRIS_OK ||
-            examine(found) != IRIS_OK) {
+            examine(found, all->adapters[0]) != IRIS_OK) {
             snprintf(found->problem, sizeof found->problem, "%s", iris_error_text());
             iris_driver_release(found->driver);
             found->driver = NULL;
@@ -125,6 +133,8 @@ static void print_backend(const finding *found)
             printf(", %s available", IRIS_SIZE(iris_available_memory()));
         if (found->numa_nodes[device] >= 0)
             printf(", NUMA node %d", found->numa_nodes[device]);
+        if (found->adapters[device][0])
+            printf(", RDMA on %s", found->adapters[device]);
         putchar('\n');
     }
     if (driver->device_count > 1)
@@ -141,7 +151,8 @@ static void print_text(const survey *all)
     for (int i = 0; i < IRIS_BACKEND_CPU; i++)
         print_backend(&all->backends[i]);
     if (all->ucx_version)
-        printf("\nother hosts: through UCX %s\n", all->ucx_version);
+        printf("\nother hosts: through UCX %s, over %s%s\n", all->ucx_version,
+               all->adapters[0] ? "RDMA on " : "TCP", all->adapters);
     else
         printf("\nother hosts: out of reach\n  %s\n", all->ucx_problem);
     puts("\nsettings (*: from the environment)");
@@ -178,6 +189,7 @@ static void print_json_devices(const finding *found)
         print_string(from ? ",\n      {\"name\": " : "\n      {\"name\": ", facts->name);
         print_string(", \"id\": ", facts->id);
         print_string(", \"pci\": ", facts->pci);
+        print_string(", \"adapters\": ", found->adapters[from]);
         printf(", \"numa_node\": %d, \"links\": [", found->numa_nodes[from]);
         for (int to = 0; to < count; to++) {
             const iris_link link = found->links[from][to];
@@ -208,6 +220,8 @@ static void print_json(const survey *all)
         putchar('}');
     }
     print_string("\n  },\n  \"ucx\": {\"version\": ", all->ucx_version);
+    print_string(", \"transport\": ", !all->ucx_version ? NULL : all->adapters[0] ? "rdma" : "tcp");
+    print_string(", \"adapters\": ", all->adapters);
     print_string(", \"problem\": ", all->ucx_problem);
     printf("},\n  \"settings\": {");
     for (int id = 0; id < IRIS_SETTING_COUNT; id++) {

@@ -40,7 +40,7 @@ struct iris_agent {
     int folder;                      /* that it shares with other containers, or -1 */
     struct iris_net_worker *network; /* NULL if that is off */
     iris_bytes network_address;
-    _Atomic uint64_t zero_copy_epoch; /* of the oldest memory that UCX is sending from; or 0 */
+    _Atomic uint64_t zero_copy_epoch; /* of the oldest memory that UCX has or sends from; or 0 */
     uint64_t streaming_from; /* the bytes of a transfer that are written around the cache */
 
     /* Copies hold it for reading, so whoever holds it for writing has waited for them. It guards

@@ -2,6 +2,7 @@
 
 #include "lib/dl.h"
 #include "lib/os/socket.h"
+#include "lib/proof.h"
 #include "lib/wait.h"
 
 #include <ctype.h>
@@ -9,7 +10,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #define SHORTEST_KEY 16
@@ -101,8 +101,7 @@ iris_status iris_unseal(const iris_secret *key, iris_reader *message)
 
 iris_status iris_secret_random(iris_secret *out)
 {
-    return getrandom(out, sizeof *out, 0) == sizeof *out ? IRIS_OK
-                                                         : iris_fail_errno(errno, "getrandom");
+    return iris_random(out, sizeof *out);
 }
 
 static bool is_utf16(const char *text, size_t bytes)

@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-/* Agents that differ in this refuse each other, the target in its welcome. So the handshakes and
- * that message stay as they are in every protocol. */
-#define IRIS_PROTOCOL 1
+/* Agents that differ in this refuse each other, by the metadata or in the target's welcome. So
+ * the handshake on one host and that message stay as they are in every protocol. */
+#define IRIS_PROTOCOL 2
 
 /* A failure that is newer than the protocol travels as this one, with its text. So adding a status
  * takes no new protocol. */
@@ -18,6 +18,11 @@ static inline iris_status iris_wire_status(uint64_t status)
 
 #define IRIS_MAX_PARTS 512
 #define IRIS_MAX_PAYLOAD ((size_t)128 << 10)
+
+/* The limits of a direct request. */
+#define IRIS_DIRECT_FROM ((uint32_t)16 << 10)
+#define IRIS_MOST_DIRECT_BYTES ((uint32_t)4 << 20)
+#define IRIS_MOST_KEY_BYTES 2048
 
 /* How many transfers to one peer run at once. */
 #define IRIS_WINDOW 64
@@ -63,7 +68,10 @@ enum iris_message_flag {
     IRIS_FLAG_HAS_FD = 4,
     IRIS_FLAG_MORE = 8,  /* requests follow, so the reply may be lazy */
     IRIS_FLAG_LAZY = 16, /* it may wait for others, to share their packet */
-    IRIS_FLAG_AT_ONCE = 32
+    IRIS_FLAG_AT_ONCE = 32,
+    /* The target moves the data by RDMA. The payload is the initiator's address for each part, and
+     * then its key. The reply has the flag too, and so has the welcome of a target that can. */
+    IRIS_FLAG_DIRECT = 64
 };
 
 /* The parts follow, and then the payload from the next multiple of 64 bytes. In a packet, a
@@ -143,3 +151,4 @@ static inline iris_status iris_message_outcome(const iris_message *message)
 }
 
 #define iris_fail_senseless() iris_fail(IRIS_ERR_MISMATCH, "it sent a message that makes no sense")
+#define iris_fail_too_late() iris_fail(IRIS_ERR_TIMEOUT, "the request reached the peer too late")

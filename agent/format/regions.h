@@ -25,6 +25,7 @@ typedef struct iris_region {
     bool is_file;             /* so the kernel copies it, and a missing page is no SIGBUS */
     const char *name, *label; /* or NULL */
     _Atomic double mapped_at; /* in this process: it was still there after that time */
+    bool refuses_direct;      /* an adapter could not take it; only the progress thread uses this */
 
     /* Of a peer on another host; that peer's lock guards them. */
     uint64_t checked_for; /* the last ticket for which the peer was asked about it */

@@ -1,6 +1,6 @@
 #include "agent/initiator/issue.h"
 
-#include "agent/initiator/route.h"
+#include "agent/initiator/direct.h"
 #include "agent/transport/gate.h"
 #include "lib/copy/copy.h"
 
@@ -43,10 +43,11 @@ void iris_request_send(iris_transfer *transfer, iris_message *request, iris_curs
 {
     iris_peer *peer = transfer->peer;
     iris_post *post = &transfer->post;
+    const bool is_direct = request->flags & IRIS_FLAG_DIRECT;
     peer->sent[peer->requests++ % IRIS_MOST_REQUESTS] =
-        (iris_sent){post->ticket, start, bytes, request->type};
+        (iris_sent){post->ticket, start, bytes, request->type, is_direct};
     post->unanswered++;
-    post->unanswered_writes += iris_request_writes(request->type);
+    post->unanswered_writes += iris_request_writes(request->type) || is_direct;
     peer->ops->stamp(peer->channel, request, &post->fencing);
     iris_channel_send(peer->channel, request);
 }
@@ -283,7 +284,8 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_step *s
         total += bytes;
         iris_walk_pass(walk, piece, bytes);
     } while (total < IRIS_MAX_PAYLOAD && message->parts < IRIS_MAX_PARTS &&
-             (piece = continue_run(walk)) && piece->is_write == is_write);
+             (piece = continue_run(walk)) && piece->is_write == is_write &&
+             !iris_piece_is_direct(walk, piece));
 
     if (is_streamed(transfer))
         message->flags |= IRIS_FLAG_STREAMING;
@@ -311,6 +313,25 @@ static iris_status send_request(iris_walk *walk, iris_piece *piece, iris_step *s
     return IRIS_OK;
 }
 
+static iris_status send_direct_request(iris_walk *walk, iris_piece *piece, iris_step *step)
+{
+    const iris_cursor start = walk->at;
+    uint32_t bytes;
+    iris_message *request = iris_request_reserve(
+        walk->transfer, piece->is_write ? IRIS_MESSAGE_WRITE : IRIS_MESSAGE_READ,
+        IRIS_DIRECT_REQUEST_BYTES);
+    const iris_status status =
+        request ? iris_fill_direct_request(walk, piece, request, &bytes) : IRIS_PENDING;
+    if (status == IRIS_ERR_UNSUPPORTED) {
+        walk->route.may_be_direct = false;
+        return IRIS_OK;
+    }
+    IRIS_TRY(status);
+    iris_step_spend(step, (size_t)request->parts * PIECE_COST);
+    iris_request_send(walk->transfer, request, start, bytes);
+    return IRIS_OK;
+}
+
 static iris_status move_pieces(iris_walk *walk, iris_step *step)
 {
     iris_post *post = &walk->transfer->post;
@@ -324,6 +345,8 @@ static iris_status move_pieces(iris_walk *walk, iris_step *step)
             IRIS_TRY(copy_on_gpu(walk, step));
         else if (walk->route.path == IRIS_PATH_FILE)
             IRIS_TRY(copy_with_files(walk, piece, step));
+        else if (iris_piece_is_direct(walk, piece))
+            IRIS_TRY(send_direct_request(walk, piece, step));
         else
             IRIS_TRY(send_request(walk, piece, step));
     }

@@ -87,15 +87,17 @@ static iris_status get_info(iris_transfer *transfer, iris_transfer_info *info)
     IRIS_NEED(info);
     iris_peer_lock(transfer->peer);
     const iris_post *last = &transfer->post;
-    const iris_transfer_info known = {.bytes = transfer->bytes,
-                                      .blocks = transfer->block_count,
-                                      .pieces = transfer->piece_count,
-                                      .paths = last->paths,
-                                      .fell_back = last->fell_back,
-                                      .gpu_calls = last->gpu_calls,
-                                      .posted_at = last->posted_at,
-                                      .post_seconds = last->post_seconds,
-                                      .seconds = last->seconds};
+    iris_transfer_info known = {.bytes = transfer->bytes,
+                                .blocks = transfer->block_count,
+                                .pieces = transfer->piece_count,
+                                .paths = last->paths,
+                                .fell_back = last->fell_back,
+                                .gpu_calls = last->gpu_calls,
+                                .posted_at = last->posted_at,
+                                .post_seconds = last->post_seconds,
+                                .seconds = last->seconds,
+                                .direct_bytes = last->direct_bytes};
+    memcpy(known.transport, transfer->peer->transport, sizeof known.transport);
     pthread_mutex_unlock(&transfer->peer->lock);
     return iris_info_copy(info, "IRIS_TRANSFER_INFO_INIT", &known, sizeof known);
 }

@@ -31,6 +31,7 @@ typedef struct iris_sent {
     iris_cursor start;
     uint32_t bytes;
     uint8_t type;
+    bool is_direct;
 } iris_sent;
 
 /* Each post that starts takes a ticket. None below `oldest_ticket` is running, none below
@@ -57,6 +58,7 @@ struct iris_peer {
     iris_first_error *failure;           /* what broke the channel, if that is known */
     iris_channel *channel;               /* NULL once it is closed */
     const _Atomic uint64_t *generations; /* the target's, if they can be mapped */
+    char transport[64];                  /* from the welcome on */
     iris_imports imports;
     iris_copy_engine engine;
     iris_transfer *on_gpu; /* whose batch is running, on a GPU or with files */

@@ -53,9 +53,15 @@ static iris_status open_channel(iris_peer *peer, const iris_metadata *metadata)
     const bool looks_in_folder = shares_machine && agent->folder >= 0;
     const bool shares_host = iris_same_host(&agent->id.identity, &id->identity) ||
                              (looks_in_folder && iris_folder_has(agent->folder, id));
-    if (shares_host &&
-        (agent->settings.transport != IRIS_TRANSPORT_UCX || iris_same_incarnation(&agent->id, id)))
-        return iris_shm_connect(agent->poller, agent->folder, &agent->id, id, &peer->channel);
+    if (shares_host && (agent->settings.transport != IRIS_TRANSPORT_UCX ||
+                        iris_same_incarnation(&agent->id, id))) {
+        const iris_status status =
+            iris_shm_connect(agent->poller, agent->folder, &agent->id, id, &peer->channel);
+        /* Another user shares no memory, but may share the network and the key. */
+        if (status != IRIS_ERR_UNSUPPORTED || !agent->has_key || !agent->network ||
+            !metadata->network_address)
+            return status;
+    }
     const iris_status status = iris_network_connect(agent, metadata, &peer->channel);
     if (status != IRIS_OK && !shares_host)
         iris_error_prefix("it is on another host (%s), or in another network namespace: ",

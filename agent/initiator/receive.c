@@ -4,6 +4,7 @@
 #include "agent/initiator/route.h"
 #include "lib/cpu/memfd.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -38,12 +39,15 @@ static iris_status take_welcome(iris_peer *peer, const iris_message *message)
         return iris_fail(IRIS_ERR_MISMATCH, "it welcomed this agent twice");
     if (peer->ops->take_fd)
         IRIS_TRY(map_generations(peer));
+    snprintf(peer->transport, sizeof peer->transport, "%s",
+             peer->ops->transport ? peer->ops->transport(peer->channel) : "shm");
     peer->state = IRIS_STATE_CONNECTED;
     return IRIS_OK;
 }
 
-static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
-                              const iris_message *reply)
+/* NULL if the request has no such part. */
+static const iris_piece *refused_piece(iris_transfer *transfer, const iris_sent *sent,
+                                       const iris_message *reply)
 {
     iris_walk walk = {transfer, sent->start};
     const iris_piece *piece = iris_walk_piece(&walk);
@@ -51,25 +55,61 @@ static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
         walk.at.piece++;
         piece = iris_walk_piece(&walk);
     }
+    return piece;
+}
+
+static iris_status blame_part(iris_transfer *transfer, const iris_sent *sent,
+                              const iris_message *reply)
+{
+    const iris_piece *piece = refused_piece(transfer, sent, reply);
     const iris_status status = iris_message_outcome(reply);
     return piece && sent->bytes ? iris_blame(transfer, piece, status) : status;
 }
 
-/* Goes back to a write whose lease ran out, unless that was the longest. The transfer first lets
- * its other requests drain, since it may be their queue that takes too long. */
+/* The transfer first lets its other requests drain, since it may be their queue that takes too
+ * long. */
+static void go_back_to(iris_transfer *transfer, const iris_sent *sent)
+{
+    iris_post *post = &transfer->post;
+    if (post->phase == IRIS_PHASE_ASKING)
+        return;
+    transfer->peer->next_to_issue = iris_min(transfer->peer->next_to_issue, post->ticket);
+    post->at = sent->start;
+    post->phase = IRIS_PHASE_ASKING;
+}
+
+/* Goes back to a request whose lease ran out, unless that was the longest. */
 static bool renew(iris_transfer *transfer, const iris_sent *sent, const iris_message *reply)
 {
     iris_peer *peer = transfer->peer;
-    iris_post *post = &transfer->post;
-    if (!peer->ops->renew || sent->type != IRIS_MESSAGE_WRITE || reply->status != IRIS_ERR_TIMEOUT)
+    if (!peer->ops->renew || (sent->type != IRIS_MESSAGE_WRITE && !sent->is_direct) ||
+        reply->status != IRIS_ERR_TIMEOUT ||
+        (transfer->post.phase != IRIS_PHASE_ASKING &&
+         !peer->ops->renew(peer->channel, &transfer->post.fencing)))
         return false;
-    if (post->phase == IRIS_PHASE_ASKING)
-        return true;
-    if (!peer->ops->renew(peer->channel, &post->fencing))
+    go_back_to(transfer, sent);
+    return true;
+}
+
+/* Goes back to a direct request that the target's adapter could not serve, to copy that region. */
+static bool fall_back(iris_transfer *transfer, const iris_sent *sent, const iris_message *reply)
+{
+    iris_peer *peer = transfer->peer;
+    const iris_piece *piece = sent->is_direct && reply->status == IRIS_ERR_UNSUPPORTED
+                                  ? refused_piece(transfer, sent, reply)
+                                  : NULL;
+    if (!piece)
         return false;
-    peer->next_to_issue = iris_min(peer->next_to_issue, post->ticket);
-    post->at = sent->start;
-    post->phase = IRIS_PHASE_ASKING;
+    pthread_rwlock_rdlock(&peer->agent->tables);
+    iris_region *region = iris_regions_at(peer->regions, piece->remote_slot);
+    if (region && !region->refuses_direct && !region->read_only)
+        iris_agent_log(peer->agent, IRIS_LOG_WARN, "the region of '%s' at %p is copied: %.*s",
+                       peer->id.name, (void *)(uintptr_t)region->span.start,
+                       (int)reply->payload_bytes, iris_payload_of(reply));
+    if (region)
+        region->refuses_direct = true;
+    pthread_rwlock_unlock(&peer->agent->tables);
+    go_back_to(transfer, sent);
     return true;
 }
 
@@ -91,8 +131,10 @@ static bool take_check(iris_peer *peer, const iris_message *reply)
 static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_step *step)
 {
     const iris_sent *sent = &peer->sent[peer->replies % IRIS_MOST_REQUESTS];
-    const bool has_data = sent->type == IRIS_MESSAGE_READ && reply->status == IRIS_OK;
+    const bool has_data =
+        sent->type == IRIS_MESSAGE_READ && !sent->is_direct && reply->status == IRIS_OK;
     if (peer->replies == peer->requests || reply->ticket != sent->ticket ||
+        sent->is_direct != !!(reply->flags & IRIS_FLAG_DIRECT) ||
         (has_data && reply->payload_bytes != sent->bytes))
         return iris_fail(IRIS_ERR_MISMATCH, "it replied to what was not asked");
     peer->replies++;
@@ -101,12 +143,15 @@ static iris_status take_reply(iris_peer *peer, const iris_message *reply, iris_s
     if (!transfer)
         return IRIS_OK;
     transfer->post.unanswered--;
-    transfer->post.unanswered_writes -= iris_request_writes(sent->type);
+    transfer->post.unanswered_writes -= iris_request_writes(sent->type) || sent->is_direct;
     if (transfer->post.phase == IRIS_PHASE_FAILING)
         return IRIS_OK;
     iris_note_progress(transfer, step);
-    if (renew(transfer, sent, reply))
+    if (renew(transfer, sent, reply) || fall_back(transfer, sent, reply))
         return IRIS_OK;
+    /* What lies behind a request that is made again is moved again too. */
+    if (sent->is_direct && transfer->post.phase != IRIS_PHASE_ASKING && !reply->status)
+        transfer->post.direct_bytes += sent->bytes;
     if (sent->type == IRIS_MESSAGE_CHECK && take_check(peer, reply))
         transfer->post.must_check_again = true;
     const iris_status status = has_data ? iris_transfer_land(transfer, sent, iris_payload_of(reply))

@@ -84,12 +84,15 @@ iris_status iris_walk_find_route(iris_walk *walk, iris_piece *piece)
     if (!is_file && peer->channel->in_process &&
         iris_region_check_mapped(remote, walk->since) != IRIS_OK)
         return iris_blame(transfer, piece, IRIS_ERR_NOT_FOUND);
-    walk->route = (iris_route){.path = peer->ops->path,
-                               .device = local->gpu,
-                               .local_on_gpu = local->gpu >= 0,
-                               .remote_on_gpu = remote->gpu >= 0,
-                               .by_kernel = local->is_file,
-                               .remote_generation = remote->generation};
+    walk->route =
+        (iris_route){.path = peer->ops->path,
+                     .device = local->gpu,
+                     .local_on_gpu = local->gpu >= 0,
+                     .remote_on_gpu = remote->gpu >= 0,
+                     .by_kernel = local->is_file,
+                     .may_be_direct = peer->channel->is_direct && iris_may_be_direct(local) &&
+                                      iris_may_be_direct(remote),
+                     .remote_generation = remote->generation};
     IRIS_TRY(choose_path(peer, remote, &walk->route));
     walk->local_slot = piece->local_slot;
     walk->remote_slot = piece->remote_slot;

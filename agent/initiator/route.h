@@ -8,9 +8,10 @@ typedef struct iris_route {
     bool fell_back;
     int device; /* the GPU that copies at this end, or -1 */
     bool local_on_gpu, remote_on_gpu;
-    bool by_kernel; /* this end copies a mapped file */
-    uint64_t shift; /* from the remote address to where it is mapped, or lies in its file */
-    int fd;         /* of that file */
+    bool by_kernel;     /* this end copies a mapped file */
+    bool may_be_direct; /* adapters can move it */
+    uint64_t shift;     /* from the remote address to where it is mapped, or lies in its file */
+    int fd;             /* of that file */
     uint64_t remote_generation;
 } iris_route;
 

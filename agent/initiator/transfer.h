@@ -49,7 +49,7 @@ typedef struct iris_post {
     size_t notification_bytes, notified_bytes;
     unsigned paths;
     bool fell_back;
-    uint64_t gpu_calls;
+    uint64_t gpu_calls, direct_bytes;
     double posted_at, post_seconds, seconds;
 } iris_post;
 

@@ -121,13 +121,16 @@ static iris_status take_fragment(iris_target_conn *conn, const iris_message *mes
 static iris_status answer(iris_target_conn *conn, const iris_message *request, iris_step *step)
 {
     size_t room = request->type == IRIS_MESSAGE_CHECK ? request->parts * sizeof(iris_part) : 0;
-    if (request->type == IRIS_MESSAGE_READ)
+    const bool is_direct = request->flags & IRIS_FLAG_DIRECT;
+    if (request->type == IRIS_MESSAGE_READ && !is_direct)
         IRIS_TRY(iris_count_request(request, &room));
     iris_message *reply =
         reserve_reply(conn, request, room > IRIS_ERROR_BYTES ? room : IRIS_ERROR_BYTES);
     if (!reply)
         return IRIS_PENDING;
-    if (request->type == IRIS_MESSAGE_CHECK)
+    if (is_direct)
+        IRIS_TRY(iris_serve_direct(conn, request, reply));
+    else if (request->type == IRIS_MESSAGE_CHECK)
         iris_serve_check(conn, request, reply);
     else
         IRIS_TRY(request->type == IRIS_MESSAGE_IMPORT ? iris_serve_import(conn, request, reply)

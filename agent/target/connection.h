@@ -15,6 +15,7 @@ struct iris_target_conn {
     iris_exports exports;
     iris_copy_engine engine;
     bool awaits_gpu;             /* the first request has a batch, and stays until it is answered */
+    bool awaits_move;            /* the same for a direct request */
     _Atomic uint64_t gpu_epoch;  /* the agent's, while that batch runs; or 0 */
     iris_queued_event *arriving; /* a notification that lacks fragments */
     size_t arrived_bytes;

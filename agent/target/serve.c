@@ -155,3 +155,42 @@ iris_status iris_serve_copy(iris_target_conn *conn, const iris_message *request,
         iris_message_refuse(reply, status);
     return IRIS_OK;
 }
+
+static bool is_sound_direct(const iris_channel *channel, const iris_message *request)
+{
+    const size_t address_bytes = request->parts * sizeof(uint64_t);
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < request->parts; i++)
+        bytes += iris_parts_of(request)[i].bytes;
+    return channel->ops->start_move && request->parts && bytes <= IRIS_MOST_DIRECT_BYTES &&
+           (request->type == IRIS_MESSAGE_WRITE || request->type == IRIS_MESSAGE_READ) &&
+           request->payload_bytes > address_bytes &&
+           request->payload_bytes - address_bytes <= IRIS_MOST_KEY_BYTES;
+}
+
+iris_status iris_serve_direct(iris_target_conn *conn, const iris_message *request,
+                              iris_message *reply)
+{
+    iris_channel *channel = conn->channel;
+    iris_status status = IRIS_OK;
+    if (!conn->awaits_move) {
+        if (!is_sound_direct(channel, request))
+            return iris_fail_senseless();
+        pthread_rwlock_rdlock(&conn->agent->tables);
+        status = check_parts(&conn->agent->memory.regions, request, reply, &(bool){false},
+                             &(bool){false});
+        uint64_t refused_part = reply->value;
+        if (status == IRIS_OK)
+            status = channel->ops->start_move(channel, request, &refused_part);
+        reply->value = refused_part;
+        pthread_rwlock_unlock(&conn->agent->tables);
+    }
+    if (status == IRIS_OK)
+        status = channel->ops->test_move(channel);
+    if ((conn->awaits_move = status == IRIS_PENDING))
+        return status;
+    reply->flags = IRIS_FLAG_DIRECT | IRIS_FLAG_AT_ONCE;
+    if (status != IRIS_OK)
+        iris_message_refuse(reply, status);
+    return IRIS_OK;
+}

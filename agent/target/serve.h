@@ -4,8 +4,6 @@
 
 #include "agent/target/connection.h"
 
-#define iris_fail_too_late() iris_fail(IRIS_ERR_TIMEOUT, "the request reached the peer too late")
-
 /* The bytes that a read or a write moves. */
 iris_status iris_count_request(const iris_message *request, size_t *bytes);
 void iris_serve_check(iris_target_conn *conn, const iris_message *request, iris_message *reply);
@@ -15,3 +13,8 @@ void iris_serve_check(iris_target_conn *conn, const iris_message *request, iris_
 iris_status iris_serve_copy(iris_target_conn *conn, const iris_message *request,
                             iris_message *reply);
 iris_status iris_serve_settle(iris_target_conn *conn);
+
+/* IRIS_PENDING until the adapter has moved the data. A failure says that the request is malformed.
+ */
+iris_status iris_serve_direct(iris_target_conn *conn, const iris_message *request,
+                              iris_message *reply);

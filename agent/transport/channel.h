@@ -3,7 +3,9 @@
  * memory and the network. */
 #pragma once
 
+#include "agent/core/key.h"
 #include "agent/format/protocol.h"
+#include "agent/format/regions.h"
 #include "lib/sanitizer.h"
 
 #include <iris/agent.h>
@@ -33,6 +35,7 @@ typedef struct iris_fencing {
     uint64_t epoch;                                   /* gate.c's */
     double writes_expire_at, notification_expires_at; /* lease.c's */
     int renewals;
+    uint64_t ticket;
 } iris_fencing;
 
 typedef struct iris_channel iris_channel;
@@ -63,6 +66,8 @@ typedef struct iris_channel_ops {
 
     /* The rest are NULL where the transport cannot do it. */
 
+    /* The name of what carries an open channel. */
+    const char *(*transport)(iris_channel *channel);
     /* Takes back the stamps of a post that has failed. */
     void (*revoke)(iris_channel *channel, uint64_t ticket, iris_fencing *fencing);
     /* After a stamp has expired: whether a later one would last longer. */
@@ -76,6 +81,14 @@ typedef struct iris_channel_ops {
     bool (*streams)(iris_channel *channel, const iris_message *request, size_t bytes);
     /* The reserved message gets its payload from there. Holds the tables. */
     void (*attach)(iris_channel *channel, iris_zero_copy payload);
+    /* Pins a region, and gives the key for the direct request that is sent next. IRIS_PENDING if
+     * too many are under way, and IRIS_ERR_UNSUPPORTED if it cannot be pinned. Holds the tables. */
+    iris_status (*lend)(iris_channel *channel, iris_region *region, iris_bytes *key);
+    /* Starts on a direct request whose parts are checked. Holds the tables. The second gives
+     * IRIS_PENDING until the data has moved. With IRIS_ERR_UNSUPPORTED, it has to be copied. */
+    iris_status (*start_move)(iris_channel *channel, const iris_message *request,
+                              uint64_t *refused_part);
+    iris_status (*test_move)(iris_channel *channel);
     /* Starts afresh, on a new connection unless the other agent was heard from after that time. A
      * transport that has this cannot tell a death from a broken connection. */
     void (*reconnect)(iris_channel *channel, double unless_heard_since);
@@ -85,6 +98,7 @@ struct iris_channel {
     const iris_channel_ops *ops;
     pid_t process; /* the other end's, or 0 */
     bool in_process;
+    bool is_direct; /* the initiator's end: both can serve direct requests */
     int sender_cpu; /* where the other end last sent from, or -1 */
 
     /* The transport may call this while a message lies in its own buffer, which saves a copy. */
@@ -100,6 +114,12 @@ static inline bool iris_may_zero_copy(const iris_channel *channel, uint32_t part
 {
     return channel->ops->attach && parts == 1 && bytes >= IRIS_ZERO_COPY_FROM &&
            !iris_race_check_is_on();
+}
+
+/* A file's pages may be taken away. */
+static inline bool iris_may_be_direct(const iris_region *region)
+{
+    return !region->is_file && !region->refuses_direct;
 }
 
 static inline bool iris_channel_streams(iris_channel *channel, const iris_message *request,

@@ -41,10 +41,11 @@ static double lease_after(const iris_channel *channel, int renewals)
 void iris_lease_stamp(iris_channel *channel, iris_message *request, iris_fencing *fencing)
 {
     double expiry;
+    fencing->ticket = request->ticket;
     if (request->type == IRIS_MESSAGE_NOTIFY) {
         /* One that was sent again could come after a later one, so it gets all the time. */
         expiry = fencing->notification_expires_at = iris_now() + channel->longest_lease;
-    } else if (request->type == IRIS_MESSAGE_WRITE) {
+    } else if (request->type == IRIS_MESSAGE_WRITE || request->flags & IRIS_FLAG_DIRECT) {
         /* The last quarter is for a GPU copy to end in, since nothing can stop one. */
         const double lease = lease_after(channel, fencing->renewals);
         expiry = (fencing->writes_expire_at = iris_now() + lease) - lease / 4;

@@ -12,7 +12,7 @@ typedef iris_status iris_acceptor(iris_agent *agent, const iris_agent_id *id,
 #ifdef IRIS_HAVE_UCX
 
 /* Sets the agent's network and its address, even if it fails later on. `name` is as for
- * iris_interface_find(). `descriptor` becomes readable after a round that was to end in sleep. */
+ * iris_network_find(). `descriptor` becomes readable after a round that was to end in sleep. */
 iris_status iris_network_open(iris_agent *agent, const char *name, iris_acceptor *accept,
                               int *descriptor);
 

@@ -3,7 +3,7 @@
  * Conventions of every call:
  * - `dev` is the iris_device from iris_get_device().
  * - `ptr` points into this rank's heap, aligned for its type. The call acts on the same offset in
- *   the heap of `peer`, which may be the rank itself. Loads, stores and atomics need a mapped
+ *   the heap of `peer`, which may be the rank itself. Loads and stores need a mapped
  *   peer: see iris_is_mapped().
  * - Arguments are evaluated once. A type that a call does not support is a compile error.
  * - Names that end in an underscore are private and may change.

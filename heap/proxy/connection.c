@@ -84,7 +84,7 @@ static void on_sent(iris_send_request *outgoing, ucs_status_t outcome)
     iris_send *send = (iris_send *)(void *)outgoing;
     if (outcome != UCS_OK || send->had_to_wait)
         note_outcome(send->conn, outcome);
-    send->conn->has_work |= send->payload.bytes > IRIS_EAGER_BYTES;
+    send->conn->has_work |= outgoing->is_rendezvous;
     finish_sending(send);
 }
 
@@ -93,6 +93,10 @@ static void hand_to_ucx(iris_send *send)
     iris_connection *conn = send->conn;
     iris_proxy *proxy = conn->proxy;
     const iris_payload *payload = &send->payload;
+    const bool by_rdma =
+        conn->endpoint.ucx ? conn->endpoint.is_rdma : proxy->worker.context.has_rdma;
+    const bool is_fetched = payload->bytes > IRIS_EAGER_BYTES || payload->on_gpu ||
+                            (by_rdma && !payload->owned && payload->bytes >= IRIS_RDMA_FETCH_FROM);
     if ((send->next = proxy->sends_in_flight))
         send->next->from = &send->next;
     send->from = &proxy->sends_in_flight;
@@ -109,7 +113,7 @@ static void hand_to_ucx(iris_send *send)
                                          payload->data,
                                          payload->bytes,
                                          .is_wireup = send->message.kind == IRIS_PROXY_WIREUP,
-                                         .is_rendezvous = payload->bytes > IRIS_EAGER_BYTES,
+                                         .is_rendezvous = is_fetched,
                                          .memory_type = payload->on_gpu ? proxy->gpu_memory_type
                                                                         : UCS_MEMORY_TYPE_HOST};
     iris_race_release(&race_token);
@@ -122,7 +126,6 @@ static void transmit(iris_connection *conn, iris_proxy_message message, const ir
     iris_send *send = iris_connection_works(conn) ? malloc(sizeof *send) : NULL;
     if (send) {
         *send = (iris_send){.conn = conn, .message = message, .payload = *payload};
-        send->message.context = conn->proxy->context;
         hand_to_ucx(send);
     } else {
         note_outcome(conn, UCS_ERR_NO_MEMORY);
@@ -172,6 +175,7 @@ static void finish_receiving(iris_receive *receive, ucs_status_t outcome)
 {
     receive->receiving = false;
     receive->spoilt = outcome != UCS_OK;
+    receive->conn->proxy->must_flush |= receive->goes_to_gpu;
     receive->conn->receives--;
     receive->conn->proxy->in_ucx--;
     note_outcome(receive->conn, outcome);
@@ -188,13 +192,13 @@ static void on_received(void *request, ucs_status_t outcome, size_t bytes, void 
 void iris_receive_start(iris_receive *receive, const iris_area *area)
 {
     iris_proxy *proxy = receive->conn->proxy;
+    receive->goes_to_gpu = !receive->data && area->on_gpu;
     const ucp_request_param_t how = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE,
         .cb.recv_am = on_received,
         .user_data = receive,
-        .memory_type =
-            !receive->data && area->on_gpu ? proxy->gpu_memory_type : UCS_MEMORY_TYPE_HOST,
+        .memory_type = receive->goes_to_gpu ? proxy->gpu_memory_type : UCS_MEMORY_TYPE_HOST,
     };
     void *rendezvous = receive->rendezvous;
     receive->rendezvous = NULL;
@@ -246,8 +250,7 @@ static ucs_status_t on_message(void *user, const void *header, size_t header_byt
     iris_connection *conn = NULL;
     if (header_bytes == sizeof message) {
         memcpy(&message, header, sizeof message);
-        if (message.context == proxy->context && message.from >= 0 &&
-            message.from < proxy->layout->ranks && message.from != proxy->rank)
+        if (message.from >= 0 && message.from < proxy->layout->ranks && message.from != proxy->rank)
             conn = iris_connection_to(proxy, message.from);
     }
     /* A rendezvous that is dropped without an error would look delivered to its sender. */
@@ -359,14 +362,10 @@ void iris_connections_serve(iris_proxy *proxy, bool has_work)
     const bool acks_are_due = proxy->acks_due != 0 && iris_now() >= proxy->acks_due;
     if (acks_are_due)
         proxy->acks_due = 0;
-    else if (!has_work && !proxy->in_ucx)
+    else if (!has_work)
         return;
-    for (iris_connection *conn = proxy->first_connection; conn; conn = conn->next) {
-        if (has_work || acks_are_due)
-            serve_connection(conn, acks_are_due);
-        if (conn->endpoint.held && !conn->closed)
-            iris_endpoint_release_held(&conn->endpoint);
-    }
+    for (iris_connection *conn = proxy->first_connection; conn; conn = conn->next)
+        serve_connection(conn, acks_are_due);
 }
 
 /* The deadline counts from the last sign of life, so a long transfer that moves never meets it. */
@@ -410,6 +409,7 @@ void iris_connections_close(iris_proxy *proxy)
          conn = conn->next)
         if (iris_connection_works(conn))
             iris_connection_send(conn, (iris_proxy_message){.kind = IRIS_PROXY_DISCONNECT}, NULL);
+    iris_worker_flush(&proxy->worker);
     proxy->down = proxy->has_work = true;
     bool is_stuck = proxy->in_ucx;
     for (iris_connection *conn = proxy->first_connection; conn; conn = conn->next) {

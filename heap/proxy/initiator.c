@@ -38,7 +38,9 @@ static void fail(iris_proxy *proxy, iris_operation *operation, iris_status statu
     /* The library's kernels learn of a lost peer in their waits, and say more. */
     if (work->kind & IRIS_WORK_PAIRWISE_ && !iris_connection_works(operation->conn))
         return;
-    if (work->row_bytes)
+    if (operation->manner & IRIS_WORK_ATOMIC_)
+        iris_error_prefix("an atomic on rank %d failed: ", work->peer);
+    else if (work->row_bytes)
         iris_error_prefix(
             "%s %s %s rank %d failed: ", work->kind & IRIS_WORK_GET_ ? "reading" : "writing",
             IRIS_SIZE(work->row_bytes * work->rows), work->kind & IRIS_WORK_GET_ ? "from" : "to",
@@ -66,12 +68,19 @@ static iris_status begin(iris_proxy *proxy, iris_operation *operation, uint64_t 
         IRIS_TRY(iris_area_in_heap(proxy, work->signal, 8, 1, 0, &checked));
     if (work->signal_op && work->signal % 8)
         return iris_fail(IRIS_ERR_ARGUMENT, "the signal is not aligned to 8 bytes");
+    if (operation->manner & IRIS_WORK_ATOMIC_) {
+        operation->local = (iris_area){(char *)&slot_of(proxy, ticket)->old, work->row_bytes, 1};
+        return work->remote % work->row_bytes == 0
+                   ? IRIS_OK
+                   : iris_fail(IRIS_ERR_ARGUMENT, "it is not aligned to %s",
+                               IRIS_SIZE(work->row_bytes));
+    }
     operation->local =
         (iris_area){proxy->fifo->data[ticket % IRIS_FIFO_SLOTS_], work->row_bytes * work->rows, 1};
     if (!(work->kind & IRIS_WORK_DIRECT_) || work->kind & IRIS_WORK_FILL_ || !work->row_bytes)
         return IRIS_OK;
     return iris_area_anywhere(proxy, (char *)((uintptr_t)proxy->parts.heap->base + work->local),
-                              work->row_bytes, &operation->local);
+                              work->row_bytes, operation->manner, &operation->local);
 }
 
 /* A team's kernels name ranks by its own numbers. Returns false if that team is gone. */
@@ -93,6 +102,8 @@ static bool admit_requests(iris_proxy *proxy)
         iris_operation *operation = operation_of(proxy, ticket);
         iris_race_acquire(&slot_of(proxy, ticket)->posted);
         *operation = (iris_operation){slot_of(proxy, ticket)->work};
+        operation->manner = operation->work.kind & ~(IRIS_WORK_DEFERRED_ - 1U);
+        operation->work.kind -= operation->manner;
         if (!(operation->work.kind & IRIS_WORK_PAIRWISE_))
             atomic_store_explicit(&proxy->to_sync, ticket + 1, memory_order_relaxed);
         atomic_store_explicit(&proxy->admitted, ticket + 1, memory_order_release);
@@ -143,10 +154,12 @@ static void attach_signal(iris_operation *operation, iris_proxy_message *message
 
 /* An ack costs a message, so it is asked for at once only when something is likely to wait for it.
  */
-static bool wants_ack_soon(const iris_work_request_ *work)
+static bool wants_ack_soon(const iris_operation *operation)
 {
+    const iris_work_request_ *work = &operation->work;
     return work->kind & IRIS_WORK_DIRECT_ ||
-           (!work->signal_op && !(work->kind & IRIS_WORK_PAIRWISE_));
+           (work->row_bytes && !(work->kind & IRIS_WORK_PAIRWISE_) &&
+            !(operation->manner & IRIS_WORK_DEFERRED_));
 }
 
 static iris_status issue_puts(iris_proxy *proxy, iris_operation *operation, bool may_signal)
@@ -161,14 +174,13 @@ static iris_status issue_puts(iris_proxy *proxy, iris_operation *operation, bool
         iris_proxy_message message = message_for(operation, IRIS_PROXY_PUT, chunk.row_bytes);
         if (!operation->data_to_issue && operation->signal_to_issue && may_signal)
             attach_signal(operation, &message);
-        message.urgent = operation->signal_to_issue ||
-                         (!operation->data_to_issue && wants_ack_soon(&operation->work));
+        message.urgent =
+            operation->signal_to_issue || (!operation->data_to_issue && wants_ack_soon(operation));
         operation->data_number = operation->last_number =
             iris_connection_send(operation->conn, message, &payload);
     }
     if (!operation->data_to_issue && operation->signal_to_issue && may_signal) {
-        iris_proxy_message message = {.kind = IRIS_PROXY_PUT,
-                                      .urgent = wants_ack_soon(&operation->work)};
+        iris_proxy_message message = {.kind = IRIS_PROXY_PUT, .urgent = wants_ack_soon(operation)};
         attach_signal(operation, &message);
         operation->last_number = iris_connection_send(operation->conn, message, NULL);
     }
@@ -191,6 +203,12 @@ static void issue_gets(iris_proxy *proxy, iris_operation *operation)
         iris_proxy_message message = message_for(operation, IRIS_PROXY_GET, fetch->area.row_bytes);
         message.value =
             (uint64_t)(operation - proxy->operations) * IRIS_CHUNKS_IN_FLIGHT + (uint64_t)i;
+        if (operation->manner & IRIS_WORK_ATOMIC_) {
+            message.kind = IRIS_PROXY_ATOMIC;
+            message.signal_op = (uint16_t)(operation->manner >> IRIS_WORK_OP_SHIFT_);
+            message.stride = operation->work.value;
+            message.signal = operation->work.signal;
+        }
         iris_connection_send(operation->conn, message, NULL);
     }
 }
@@ -236,7 +254,8 @@ void iris_proxy_take_reply(iris_connection *conn, const iris_proxy_message *repl
     iris_fetch *fetch = fetch_for(conn, reply, bytes);
     if (!fetch)
         return;
-    const iris_status status = data ? iris_area_write(conn->proxy, &fetch->area, data) : IRIS_OK;
+    const iris_status status =
+        data ? iris_area_write(conn->proxy, &fetch->area, data) : iris_gpu_flush(conn->proxy);
     if (status != IRIS_OK)
         fail(conn->proxy, operation_for(conn, reply), status);
     end_fetch(conn, fetch);
@@ -274,17 +293,37 @@ void iris_proxy_fetch_replies(iris_connection *conn)
     }
 }
 
-/* The puts so far in a pass that may not have arrived, of those whose kernels did not wait. */
-typedef struct open_puts {
+/* The requests so far in a pass that may not have taken effect, of those whose kernels have not
+ * waited for them yet. */
+typedef struct open_requests {
     iris_connection *conn; /* NULL: none */
-    bool on_several_connections;
-} open_puts;
+    bool are_unordered;    /* sending on that connection is not enough to follow them */
+} open_requests;
 
 static bool is_open_put(const iris_operation *operation)
 {
-    return operation->work.kind == IRIS_WORK_PUT_ && operation->conn && !operation->failed &&
+    const uint32_t kind = operation->work.kind;
+    return (kind == IRIS_WORK_PUT_ ||
+            (kind & IRIS_WORK_PUT_ && operation->manner & IRIS_WORK_DEFERRED_)) &&
+           operation->conn && !operation->failed &&
            (operation->data_to_issue || operation->conn->acknowledged < operation->data_number);
 }
+
+static bool may_follow(const open_requests *earlier, const iris_connection *conn)
+{
+    return !earlier->are_unordered && (!earlier->conn || earlier->conn == conn);
+}
+
+static void note_open(open_requests *earlier, iris_connection *conn, bool is_unordered)
+{
+    earlier->are_unordered |= is_unordered || (earlier->conn && earlier->conn != conn);
+    earlier->conn = conn;
+}
+
+/* Signals follow the data, and an atomic that releases follows signals too. */
+typedef struct pass {
+    open_requests data, data_and_signals;
+} pass;
 
 static void ask_for_acks(iris_proxy *proxy, uint64_t end, bool only_for_puts)
 {
@@ -297,10 +336,15 @@ static void ask_for_acks(iris_proxy *proxy, uint64_t end, bool only_for_puts)
     }
 }
 
-static iris_status issue(iris_proxy *proxy, uint64_t ticket, const open_puts *earlier)
+static iris_status issue(iris_proxy *proxy, uint64_t ticket, const pass *earlier)
 {
     iris_operation *operation = operation_of(proxy, ticket);
     const uint32_t kind = operation->work.kind;
+    if (operation->manner & IRIS_WORK_RELEASE_ &&
+        !may_follow(&earlier->data_and_signals, operation->conn)) {
+        ask_for_acks(proxy, ticket, false);
+        return IRIS_OK;
+    }
     if (kind & IRIS_WORK_GET_) {
         issue_gets(proxy, operation);
         return IRIS_OK;
@@ -313,8 +357,7 @@ static iris_status issue(iris_proxy *proxy, uint64_t ticket, const open_puts *ea
         return issue_puts(proxy, operation, true);
     if (proxy->failure.status != IRIS_OK || ticket < proxy->doubtful)
         return iris_fail(IRIS_ERR_PEER, "an earlier transfer had failed, so no signal was sent");
-    const bool may_signal =
-        !earlier->on_several_connections && (!earlier->conn || earlier->conn == operation->conn);
+    const bool may_signal = may_follow(&earlier->data, operation->conn);
     if (!may_signal)
         ask_for_acks(proxy, ticket, true);
     return issue_puts(proxy, operation, may_signal);
@@ -363,14 +406,19 @@ static void finish(iris_proxy *proxy, uint64_t ticket)
 {
     iris_operation *operation = operation_of(proxy, ticket);
     /* The kernel copies the slot whatever the outcome, and must not get another request's bytes. */
-    if (operation->failed && operation->work.kind == IRIS_WORK_GET_)
+    if (operation->failed && operation->work.kind == IRIS_WORK_GET_) {
         memset(proxy->fifo->data[ticket % IRIS_FIFO_SLOTS_], 0, IRIS_SLOT_BYTES_);
+        slot_of(proxy, ticket)->old = operation->work.signal;
+    }
+    if (operation->failed && ticket >= proxy->fifo->failed &&
+        !(operation->work.kind & IRIS_WORK_PAIRWISE_))
+        __atomic_store_n(&proxy->fifo->failed, ticket + 1, __ATOMIC_RELAXED);
     operation->finished = true;
     iris_race_release(&slot_of(proxy, ticket)->done);
     __atomic_store_n(&slot_of(proxy, ticket)->done, ticket + 1, __ATOMIC_RELEASE);
 }
 
-static void advance(iris_proxy *proxy, uint64_t ticket, open_puts *earlier)
+static void advance(iris_proxy *proxy, uint64_t ticket, pass *earlier)
 {
     iris_operation *operation = operation_of(proxy, ticket);
     iris_connection *conn = operation->conn;
@@ -389,12 +437,16 @@ static void advance(iris_proxy *proxy, uint64_t ticket, open_puts *earlier)
         fail(proxy, operation, status);
     if (operation->data_to_issue || operation->signal_to_issue)
         conn->blocked_in_pass = proxy->passes;
-    if (is_open_put(operation)) {
-        earlier->on_several_connections |= earlier->conn && earlier->conn != conn;
-        earlier->conn = conn;
-    }
-    if (!has_ended(operation))
+    if (!has_ended(operation)) {
+        const uint32_t kind = operation->work.kind;
+        /* The peer may still be sending a get's data when the next message takes effect. */
+        const bool is_open_get = kind & IRIS_WORK_GET_ && operation->manner & IRIS_WORK_DEFERRED_;
+        if (is_open_get || is_open_put(operation))
+            note_open(&earlier->data, conn, is_open_get);
+        if (kind == IRIS_WORK_PUT_ || operation->manner & IRIS_WORK_DEFERRED_)
+            note_open(&earlier->data_and_signals, conn, is_open_get);
         return;
+    }
     if (operation->work.kind == FORWARD && !operation->failed) {
         turn_into_put(proxy, ticket);
         return;
@@ -424,7 +476,7 @@ bool iris_proxy_issue(iris_proxy *proxy, bool has_work)
 {
     const bool took = admit_requests(proxy);
     if (took || has_work) {
-        open_puts earlier = {0};
+        pass earlier = {{0}};
         proxy->passes++;
         for (uint64_t ticket = proxy->retired; ticket < admitted(proxy); ticket++)
             if (!operation_of(proxy, ticket)->finished)

@@ -148,39 +148,58 @@ static void step_of_thread(void *owner, iris_step *step)
         step->due = 0;
 }
 
-/* Ranks of one host need listen to nobody else, unless the user has chosen the devices. */
-static const char *interface_for(const iris_bootstrap *bootstrap)
+static bool is_one_host(const iris_bootstrap *bootstrap)
 {
     for (int rank = 1; rank < bootstrap->size; rank++)
         if (!iris_same_host(&bootstrap->identities[0], &bootstrap->identities[rank]))
-            return NULL;
-    return getenv("UCX_NET_DEVICES") ? NULL : "lo";
+            return false;
+    return true;
+}
+
+/* Collective. Ranks of one host need listen to nobody else, unless the user has chosen devices. */
+static iris_status choose_network(const iris_driver *driver, iris_bootstrap *bootstrap,
+                                  iris_status status, iris_network *out)
+{
+    const bool stays_here = is_one_host(bootstrap) && !getenv("UCX_NET_DEVICES");
+    iris_own_ips own = {0};
+    iris_ports ports = {""};
+    iris_host_facts facts = {0}, *all;
+    if (status == IRIS_OK && !stays_here && (status = iris_ports_find(&ports)) == IRIS_OK &&
+        (status = iris_own_ips_list(&own)) == IRIS_OK)
+        iris_network_describe(&own, &ports, driver->devices[driver->device].pci, &facts);
+    status = iris_bootstrap_gather(bootstrap, status, &facts, sizeof facts, (void **)&all);
+    if (status == IRIS_OK) {
+        if (stays_here)
+            *out = (iris_network){"lo", "lo", AF_UNSPEC, .is_loopback = true};
+        else
+            iris_network_choose(&own, &ports, all, (size_t)bootstrap->size, out);
+        free(all);
+    }
+    free(own.each);
+    return status;
 }
 
 static iris_status acquire_resources(iris_proxy *proxy, const iris_bootstrap *bootstrap,
-                                     iris_device *device)
+                                     const iris_network *network, iris_device *device)
 {
     iris_driver *driver = proxy->parts.driver;
+    const iris_worker_style style = {"256K", .zero_copy_from = "49K" /* above IRIS_EAGER_BYTES */};
     void *host, *for_kernels;
     if (!(proxy->connections = calloc((size_t)bootstrap->size, sizeof(iris_connection *))))
         return iris_fail_no_memory();
-    IRIS_TRY(iris_worker_create(
-        interface_for(bootstrap),
-        (iris_tcp_style){"64K", .zero_copy_from = "49K" /* above IRIS_EAGER_BYTES */},
-        &proxy->worker));
+    IRIS_TRY(iris_worker_create(network, style, &proxy->worker));
     IRIS_TRY(iris_connections_listen(proxy));
-    IRIS_TRY(iris_bounce_prepare(proxy));
     IRIS_TRY(driver->backend->allocate_pinned(driver, sizeof(iris_fifo_), &host, &for_kernels));
     proxy->fifo = host;
     proxy->fifo->server = proxy;
     device->fifo_ = for_kernels;
     device->serve_ = proxy->on_gpu ? NULL : drive_from_kernel;
     iris_trees_prepare(proxy);
-    return IRIS_OK;
+    return iris_bounce_prepare(proxy, for_kernels);
 }
 
 static iris_status create(const iris_proxy_parts *parts, const iris_bootstrap *bootstrap,
-                          iris_device *device, iris_proxy **out)
+                          const iris_network *network, iris_device *device, iris_proxy **out)
 {
     iris_proxy *proxy = *out = calloc(1, sizeof *proxy);
     if (!proxy)
@@ -197,9 +216,10 @@ static iris_status create(const iris_proxy_parts *parts, const iris_bootstrap *b
     parts->comm->serve = drive;
     parts->comm->server = proxy;
     parts->rendezvous->send = send_note;
-    return acquire_resources(proxy, bootstrap, device);
+    return acquire_resources(proxy, bootstrap, network, device);
 }
 
+/* An address has its worker's secret, so this is how the ranks come to trust each other. */
 static iris_status swap_addresses(iris_proxy *proxy, iris_bootstrap *bootstrap)
 {
     const uint64_t bytes = proxy->worker.address_bytes;
@@ -216,8 +236,6 @@ static iris_status swap_addresses(iris_proxy *proxy, iris_bootstrap *bootstrap)
         iris_bootstrap_gather(bootstrap, padded ? IRIS_OK : iris_fail_no_memory(), padded,
                               proxy->address_room, (void **)&proxy->addresses);
     free(padded);
-    for (size_t i = 0; status == IRIS_OK && i < (size_t)bootstrap->size * proxy->address_room; i++)
-        proxy->context = proxy->context * 1099511628211U + (unsigned char)proxy->addresses[i];
     return status;
 }
 
@@ -260,8 +278,11 @@ static iris_status connect_to_parent(iris_proxy *proxy)
     return works ? IRIS_OK
                  : iris_fail(IRIS_ERR_PEER,
                              "rank %d cannot reach rank %d through UCX; check for a firewall, and "
-                             "set UCX_NET_DEVICES to an interface that connects the hosts",
-                             proxy->rank, parent);
+                             "set UCX_NET_DEVICES to an interface that connects the hosts%s",
+                             proxy->rank, parent,
+                             proxy->worker.context.has_rdma
+                                 ? ", or UCX_TLS=tcp if their RDMA adapters do not"
+                                 : "");
 }
 
 static void start_deadlines(iris_proxy *proxy)
@@ -277,23 +298,18 @@ static void start_deadlines(iris_proxy *proxy)
 iris_status iris_proxy_start(const iris_proxy_parts *parts, iris_bootstrap *bootstrap,
                              iris_status status, iris_device *device, iris_proxy **out)
 {
-    if (status == IRIS_OK)
-        status = create(parts, bootstrap, device, out);
-    status = iris_bootstrap_agree(bootstrap, status);
+    iris_network network;
+    IRIS_TRY(choose_network(parts->driver, bootstrap, status, &network));
+    status = iris_bootstrap_agree(bootstrap, create(parts, bootstrap, &network, device, out));
     iris_proxy *proxy = *out;
     if (status != IRIS_OK || !proxy)
         return status;
     IRIS_TRY(swap_addresses(proxy, bootstrap));
-    iris_log(parts->logger, IRIS_LOG_INFO, "%d of %d ranks are reached through UCX %s%s",
+    iris_log(parts->logger, IRIS_LOG_INFO, "%d of %d ranks are reached through UCX %s, on %s%s%s",
              bootstrap->size - proxy->layout->size, bootstrap->size, iris_ucx.get_version_string(),
-             !proxy->on_gpu                ? ""
-             : proxy->ucx_takes_gpu_memory ? ", which takes GPU memory directly"
-                                           : "");
-    if (proxy->on_gpu && !proxy->ucx_takes_gpu_memory && proxy->rank == 0)
-        iris_log(parts->logger, IRIS_LOG_WARN,
-                 "this UCX does not take %s memory, so data for other hosts is copied through "
-                 "pinned buffers; a UCX built for the GPU avoids that",
-                 parts->driver->backend->name);
+             network.devices[0] ? network.devices : "any device",
+             network.is_rdma_only ? " without TCP" : "",
+             proxy->ucx_takes_gpu_memory ? "; adapters reach the GPU's heap directly" : "");
     IRIS_TRY(
         iris_bootstrap_agree(bootstrap, iris_progress_start(&proxy->progress, "iris-network")));
     IRIS_TRY(iris_bootstrap_agree(bootstrap, connect_to_parent(proxy)));

@@ -18,8 +18,8 @@ typedef struct iris_proxy_parts {
     iris_comm *comm;
     iris_status_page_ *status_page;
     const iris_logger *logger;
-    /* Enqueues an atomic add to a word of a GPU's heap. */
-    iris_status (*add_on_gpu)(void *owner, uint64_t *word, uint64_t value, void *stream);
+    /* Enqueues a kernel that does the FIFO's tasks below `end`, which have that many bytes. */
+    iris_status (*launch_tasks)(void *owner, uint64_t end, uint64_t bytes, void *stream);
     void *owner;
     iris_rendezvous *rendezvous;
 } iris_proxy_parts;

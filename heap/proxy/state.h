@@ -7,8 +7,9 @@
 #include "lib/ucx/quirks.h"
 
 /* Up to this, data travels with its message. Above it, the receiver fetches the data straight into
- * place, by RDMA where there is any. */
+ * place. */
 #define IRIS_EAGER_BYTES ((size_t)48 << 10)
+#define IRIS_RDMA_FETCH_FROM ((size_t)16 << 10) /* or from this, if an adapter does that */
 #define IRIS_CHUNKS_IN_FLIGHT 4
 #define IRIS_BOUNCE_BYTES ((size_t)1 << 20)
 #define IRIS_BOUNCE_BUFFERS 8
@@ -20,6 +21,7 @@ enum iris_proxy_message_kind {
     IRIS_PROXY_PUT,
     IRIS_PROXY_GET,
     IRIS_PROXY_FILL,
+    IRIS_PROXY_ATOMIC, /* `signal_op`, `stride` and `signal` are its op, operand and expected */
     IRIS_PROXY_HELLO,
     IRIS_PROXY_REPORT,
     IRIS_PROXY_RESULT,
@@ -39,7 +41,6 @@ typedef struct iris_proxy_message {
     uint8_t kind;
     uint8_t urgent; /* the sender wants to hear as soon as all up to `number` has taken effect */
     uint16_t signal_op;
-    uint64_t context; /* a port may have passed to another job since its address was given out */
     uint64_t number;
     uint64_t applied; /* how many of the receiver's messages have taken effect */
     uint64_t offset;  /* or, in the communicator's messages, the id of a team, or 0 */
@@ -48,12 +49,15 @@ typedef struct iris_proxy_message {
     uint64_t value;  /* of a signal or a fill; a get's token; a round; who is gone */
 } iris_proxy_message;
 
+_Static_assert(sizeof(iris_proxy_message) <= IRIS_MOST_HEADER_BYTES, "it is a header");
+
 /* Rows in memory. */
 typedef struct iris_area {
     char *start;
     size_t row_bytes, rows, stride;
     bool on_gpu;
-    bool is_bounced; /* UCX cannot take it */
+    bool is_bounced;   /* UCX cannot take it */
+    bool on_other_gpu; /* kernels may not reach it */
 } iris_area;
 
 /* Pinned buffers, for GPU memory that UCX cannot take. */
@@ -70,6 +74,7 @@ typedef struct iris_receive {
     size_t bytes;
     void *rendezvous;       /* UCX's handle on data that is yet to be fetched */
     bool receiving;         /* UCX is fetching it */
+    bool goes_to_gpu;       /* straight from UCX */
     bool spoilt;            /* that failed */
     char *data;             /* where it is or will be; NULL: in place */
     iris_bounce_pool *pool; /* that `data` came from; NULL: malloc */
@@ -111,6 +116,7 @@ typedef struct iris_operation {
     iris_area local;
     uint64_t issued;                   /* bytes */
     uint64_t data_number, last_number; /* of its messages */
+    uint32_t manner; /* the bits of `work.kind` from IRIS_WORK_DEFERRED_ up, which it lacks here */
     bool data_to_issue, signal_to_issue, failed, finished;
     int sends;
     iris_fetch fetches[IRIS_CHUNKS_IN_FLIGHT];
@@ -144,6 +150,17 @@ typedef struct iris_tree {
     int worst_presence; /* an iris_presence */
 } iris_tree;
 
+/* The thread that launches kernels for tasks. It alone writes all but the first two. */
+typedef struct iris_launcher {
+    atomic_uint_fast64_t wanted, bytes; /* the end of the batch that is awaited, or 0; its size */
+    atomic_bool has_failed;
+    iris_first_error failure;
+    uint64_t launched;
+    int queued;
+    void *stream;
+    iris_progress progress;
+} iris_launcher;
+
 /* Tickets count the FIFO's requests: retired <= admitted <= those posted <= retired +
  * IRIS_FIFO_SLOTS_. Those from `retired` to `admitted` are the operations, and a sync waits for
  * those below `to_sync`. */
@@ -155,7 +172,6 @@ struct iris_proxy {
     iris_worker worker;
     char *addresses; /* by rank */
     size_t address_room;
-    uint64_t context; /* a hash of them, and so the same on all ranks */
 
     iris_connection **connections; /* by rank; NULL until first use */
     iris_connection *first_connection;
@@ -177,9 +193,14 @@ struct iris_proxy {
     iris_first_error failure;
 
     bool on_gpu, ucx_takes_gpu_memory;
+    bool must_flush; /* an adapter has written to the GPU since the last flush */
     ucs_memory_type_t gpu_memory_type;
-    void *stream;
+    iris_launcher launcher;
+    uint64_t tasks_added, tasks_done, batch_bytes;
+    iris_first_error task_failure; /* for good */
+    void *other_gpu_stream;
     char *pinned, *scratch;
+    uint64_t queue_to_pinned; /* as kernels see them; it wraps */
     iris_bounce_pool own_buffers, serving_buffers;
 
     iris_tree tree;                  /* the root's, and the first of that list */
@@ -263,7 +284,7 @@ bool iris_receive_allocate(iris_receive *receive);
 
 /* bounce.c */
 
-iris_status iris_bounce_prepare(iris_proxy *proxy);
+iris_status iris_bounce_prepare(iris_proxy *proxy, const iris_fifo_ *fifo_for_kernels);
 void iris_bounce_release(iris_proxy *proxy);
 
 /* The part of this rank's segment that a work request or a message names. Fails if it lies outside.
@@ -271,8 +292,9 @@ void iris_bounce_release(iris_proxy *proxy);
 iris_status iris_area_in_heap(const iris_proxy *proxy, uint64_t offset, uint64_t row_bytes,
                               uint64_t rows, uint64_t stride, iris_area *out);
 
-/* A row of any memory. */
-iris_status iris_area_anywhere(const iris_proxy *proxy, char *start, size_t bytes, iris_area *out);
+/* A row of any memory. `kind` is its work request's. */
+iris_status iris_area_anywhere(const iris_proxy *proxy, char *start, size_t bytes, uint32_t kind,
+                               iris_area *out);
 
 static inline size_t iris_area_bytes(const iris_area *area)
 {
@@ -292,10 +314,33 @@ void iris_buffer_give_back(iris_bounce_pool *pool, void *buffer);
 iris_status iris_area_pack(iris_proxy *proxy, const iris_area *area, iris_bounce_pool *pool,
                            iris_payload *out);
 
+/* Makes what adapters have written to the GPU visible to kernels that are running. */
+iris_status iris_gpu_flush(iris_proxy *proxy);
+
 /* These are complete on return. */
 iris_status iris_area_write(iris_proxy *proxy, const iris_area *area, const char *packed);
 iris_status iris_area_fill(iris_proxy *proxy, const iris_area *area, int byte);
 iris_status iris_word_signal(iris_proxy *proxy, uint64_t *word, uint64_t value, int op);
+
+/* tasks.c */
+
+iris_status iris_tasks_start(iris_proxy *proxy);
+void iris_tasks_end(iris_proxy *proxy);
+
+/* The tasks of a batch are done in any order, and all by the time that running it returns. Adding
+ * one may run those before it. */
+iris_status iris_tasks_add(iris_proxy *proxy, const iris_task_ *task);
+iris_status iris_tasks_run(iris_proxy *proxy);
+
+/* Runs one task. `old` is as in iris_task_, both before and after. */
+iris_status iris_task_on_word(iris_proxy *proxy, enum iris_task_kind_ kind, void *word,
+                              size_t bytes, uint64_t value, uint64_t *old);
+
+/* atomic.c */
+
+/* `op` is an iris_rmw_, and is checked. */
+iris_status iris_word_apply(iris_proxy *proxy, void *word, size_t bytes, unsigned op,
+                            uint64_t value, uint64_t expected, uint64_t *old);
 
 /* tree.c */
 

@@ -28,6 +28,8 @@ static iris_status put(iris_connection *conn, const iris_proxy_message *message,
     if (data && bytes) {
         IRIS_TRY(area_for_data(conn, message, bytes, &area));
         IRIS_TRY(iris_area_write(conn->proxy, &area, data));
+    } else if (bytes) {
+        IRIS_TRY(iris_gpu_flush(conn->proxy));
     }
     if (!message->signal_op)
         return IRIS_OK;
@@ -76,6 +78,24 @@ static iris_status take_note(const iris_receive *receive)
     return IRIS_OK;
 }
 
+static iris_status reply_to_atomic(iris_connection *conn, const iris_proxy_message *atomic)
+{
+    iris_area area;
+    IRIS_TRY(iris_area_in_heap(conn->proxy, atomic->offset, atomic->row_bytes, 1, 0, &area));
+    uint64_t *old = malloc(sizeof *old);
+    const iris_status status =
+        old ? iris_word_apply(conn->proxy, area.start, area.row_bytes, atomic->signal_op,
+                              atomic->stride, atomic->signal, old)
+            : iris_fail_no_memory();
+    if (status == IRIS_OK)
+        iris_connection_send(conn,
+                             (iris_proxy_message){.kind = IRIS_PROXY_REPLY, .value = atomic->value},
+                             &(iris_payload){old, area.row_bytes, .owned = old});
+    else
+        free(old);
+    return status;
+}
+
 static iris_status apply(iris_receive *receive)
 {
     iris_connection *conn = receive->conn;
@@ -86,6 +106,8 @@ static iris_status apply(iris_receive *receive)
         return put(conn, message, receive->data, receive->bytes);
     case IRIS_PROXY_GET:
         return reply(conn, message);
+    case IRIS_PROXY_ATOMIC:
+        return reply_to_atomic(conn, message);
     case IRIS_PROXY_FILL:
         IRIS_TRY(area_of(conn, message, &area));
         return iris_area_fill(conn->proxy, &area, (int)(message->value & 0xff));

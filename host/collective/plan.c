@@ -1,5 +1,6 @@
 /* Start-up's part in the library's kernels: loading them, and telling them where their memory is.
  */
+#include "host/atomic_kernel.h"
 #include "host/collective/collective.h"
 #include "lib/copy/policy.h"
 
@@ -12,6 +13,7 @@ iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_bl
     IRIS_TRY(driver->backend->occupancy(driver, &iris_signal_kernel, shape, &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_message_kernel, iris_message_shape(ctx, 1),
                                         &filling, &resident));
+    IRIS_TRY(driver->backend->occupancy(driver, &iris_atomic_kernel, shape, &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_collective_kernel,
                                         iris_collective_shape(ctx, 1), &filling, &resident));
     *collective_blocks = filling < resident ? filling : resident;

@@ -26,6 +26,7 @@
     X(pop_context, cuCtxPopCurrent_v2, PFN_cuCtxPopCurrent_v4000) \
     X(enable_peer, cuCtxEnablePeerAccess, PFN_cuCtxEnablePeerAccess_v4000) \
     X(device_sync, cuCtxSynchronize, PFN_cuCtxSynchronize_v2000) \
+    X(flush_writes, cuFlushGPUDirectRDMAWrites, PFN_cuFlushGPUDirectRDMAWrites_v11030) \
     X(memory_info, cuMemGetInfo_v2, PFN_cuMemGetInfo_v3020) \
     X(allocate, cuMemAlloc_v2, PFN_cuMemAlloc_v3020) \
     X(free, cuMemFree_v2, PFN_cuMemFree_v3020) \
@@ -99,6 +100,7 @@ typedef CUmemAccessDesc gpu_access;
 
 typedef struct gpu_vendor_state {
     CUcontext context;
+    int write_ordering; /* a CUGPUDirectRDMAWritesOrdering */
 } gpu_vendor_state;
 
 #define GPU_TABLE iris_cuda_backend
@@ -109,6 +111,7 @@ typedef struct gpu_vendor_state {
 #define GPU_DEFAULT_QUEUES 8
 #define GPU_QUEUES_VARIABLE "CUDA_DEVICE_MAX_CONNECTIONS"
 #define GPU_QUEUES_OVERLAP_WORK true
+#define GPU_FLUSH_REMOTE_WRITES flush_remote_writes
 #define GPU_IMAGE cuda_image_
 #define GPU_UPGRADE "install a driver for CUDA 12 or later"
 #define GPU_IMPORT_CURE \

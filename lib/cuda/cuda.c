@@ -117,6 +117,8 @@ static iris_status vendor_open(gpu_driver *gpu, int device)
         return iris_fail(IRIS_ERR_UNSUPPORTED,
                          "the %s is older than sm_70; choose another GPU, or IRIS_BACKEND=cpu",
                          gpu->base.devices[device].name);
+    IRIS_TRY(GPU_CALL(gpu, device_attribute, &gpu->vendor.write_ordering,
+                      CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, gpu->handles[device]));
     return GPU_CALL(gpu, retain_context, &gpu->vendor.context, gpu->handles[device]);
 }
 
@@ -134,6 +136,16 @@ static iris_status vendor_enter(gpu_driver *gpu, CUcontext *saved)
 static void vendor_leave(gpu_driver *gpu, CUcontext saved)
 {
     GPU_QUIETLY(gpu, pop_context, &saved);
+}
+
+static iris_status flush_remote_writes(iris_driver *driver)
+{
+    gpu_driver *gpu = gpu_of(driver);
+    if (gpu->vendor.write_ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+        return IRIS_OK;
+    GPU_RETURN_ON_DEVICE(gpu, GPU_CALL(gpu, flush_writes,
+                                       CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                       CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES));
 }
 
 static const char *vendor_sharing_obstacle(gpu_driver *gpu, int device)

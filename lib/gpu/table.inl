@@ -125,6 +125,7 @@ const iris_backend GPU_TABLE = {
     .open = open_device,
     .unload = unload,
     .with_device = with_device,
+    .flush_remote_writes = GPU_FLUSH_REMOTE_WRITES,
     .free_memory = free_memory,
     .allocate = allocate,
     .release = release,

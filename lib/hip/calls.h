@@ -123,6 +123,7 @@ typedef struct gpu_vendor_state {
 #define GPU_DEFAULT_QUEUES 4
 #define GPU_QUEUES_VARIABLE "GPU_MAX_HW_QUEUES"
 #define GPU_QUEUES_OVERLAP_WORK false
+#define GPU_FLUSH_REMOTE_WRITES NULL /* HIP has no such call */
 #define GPU_IMAGE hip_image_
 #define GPU_UPGRADE "install ROCm 5.2 or later"
 #define GPU_IMPORT_CURE                                                                       \

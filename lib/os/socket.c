@@ -175,14 +175,6 @@ static iris_status look_up(const char *address, int port, struct addrinfo **out)
                                  gai_strerror(code));
 }
 
-static bool is_loopback_address(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET)
-        return ntohl(((const struct sockaddr_in *)(const void *)address)->sin_addr.s_addr) >> 24 ==
-               IN_LOOPBACKNET;
-    return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)(const void *)address)->sin6_addr);
-}
-
 static iris_status bind_to(const struct addrinfo *place, int *port, int *listener)
 {
     struct sockaddr_in6 bound = {0}; /* the port lies where it does in sockaddr_in */
@@ -213,7 +205,7 @@ iris_status iris_tcp_bind(const char *address, int *port, int *listener, bool *i
     for (const struct addrinfo *place = places; place && status == IRIS_ERR_SYSTEM;
          place = place->ai_next) {
         status = bind_to(place, port, listener);
-        *is_loopback = is_loopback_address(place->ai_addr);
+        *is_loopback = iris_ip_is_loopback(iris_ip_of(place->ai_addr));
     }
     freeaddrinfo(places);
     return status == IRIS_ERR_BUSY ? IRIS_ERR_SYSTEM : status;
@@ -253,6 +245,46 @@ iris_status iris_tcp_connect(const char *address, int port, double deadline, int
         status = connect_to(place, deadline, connection);
     freeaddrinfo(places);
     return status;
+}
+
+static int keep_fd_if(bool works, int fd)
+{
+    const int code = errno;
+    if (!works && fd >= 0)
+        close(fd);
+    errno = code;
+    return works ? fd : -1;
+}
+
+int iris_tcp_listen(iris_ip ip, uint16_t port)
+{
+    iris_socket_address address;
+    const socklen_t length = iris_ip_with_port(ip, port, &address);
+    iris_reserve_standard_fds();
+    const int fd = socket(address.any.sa_family, SOCKET_TYPE, 0);
+    if (fd >= 0 && port)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    return keep_fd_if(fd >= 0 && !bind(fd, &address.any, length) && !listen(fd, SOMAXCONN), fd);
+}
+
+void iris_tcp_keep_alive(int connection)
+{
+    setsockopt(connection, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_KEEPIDLE, &(int){60}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_KEEPCNT, &(int){6}, sizeof(int));
+    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
+
+int iris_tcp_dial(iris_ip ip, uint16_t port)
+{
+    iris_socket_address address;
+    const socklen_t length = iris_ip_with_port(ip, port, &address);
+    iris_reserve_standard_fds();
+    const int fd = socket(address.any.sa_family, SOCKET_TYPE, 0);
+    if (fd >= 0)
+        iris_tcp_keep_alive(fd);
+    return keep_fd_if(fd >= 0 && (!connect(fd, &address.any, length) || errno == EINPROGRESS), fd);
 }
 
 iris_status iris_watch_fd(int poller, int fd, uint32_t events, atomic_bool *flag)

@@ -1,7 +1,7 @@
 /* Unix and TCP sockets. None of them blocks. */
 #pragma once
 
-#include "lib/error.h"
+#include "lib/os/ip.h"
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -31,6 +31,14 @@ iris_status iris_unix_identify(int connection, pid_t *process);
 /* A socket that is bound but does not listen yet. Port 0 is replaced by the one chosen. */
 iris_status iris_tcp_bind(const char *address, int *port, int *listener, bool *is_loopback);
 iris_status iris_tcp_connect(const char *address, int port, double deadline, int *connection);
+
+/* These give a descriptor, or -1 and errno. Port 0 is any. A connection is kept alive, and may not
+ * stand yet. */
+int iris_tcp_listen(iris_ip ip, uint16_t port);
+int iris_tcp_dial(iris_ip ip, uint16_t port);
+
+/* An idle connection then fails once the other host has been silent for two minutes. */
+void iris_tcp_keep_alive(int connection);
 
 /* Waits for poll() events until a time of iris_now(). */
 iris_status iris_socket_await(int connection, short events, double deadline);

@@ -116,6 +116,12 @@ iris_status iris_fail_ucx(ucs_status_t code, const char *what)
     case UCS_ERR_NOT_CONNECTED:
     case UCS_ERR_ENDPOINT_TIMEOUT:
         return IRIS_ERR_PEER;
+    case UCS_ERR_REJECTED:
+        iris_error_append("; it does not know the secret in its own address");
+        return IRIS_ERR_PEER;
+    case UCS_ERR_EXCEEDS_LIMIT:
+        iris_error_append("; check ulimit -n, ulimit -v and net.core.optmem_max");
+        return IRIS_ERR_SYSTEM;
     case UCS_ERR_UNREACHABLE:
         iris_error_append("; check that UCX_NET_DEVICES and UCX_TLS name a network that both "
                           "hosts are on, and that both use IPv4 or both IPv6");

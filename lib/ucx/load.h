@@ -14,14 +14,25 @@
     CALL(config_modify)          \
     CALL(config_read)            \
     CALL(config_release)         \
+    CALL(context_print_info)     \
     CALL(context_query)          \
     CALL(ep_close_nbx)           \
     CALL(ep_create)              \
+    CALL(ep_flush_nbx)           \
+    CALL(ep_print_info)          \
+    CALL(ep_rkey_unpack)         \
+    CALL(get_nbx)                \
     CALL(get_version)            \
     CALL(get_version_string)     \
     CALL(init_version)           \
+    CALL(mem_map)                \
+    CALL(mem_unmap)              \
+    CALL(put_nbx)                \
     CALL(request_check_status)   \
     CALL(request_free)           \
+    CALL(rkey_buffer_release)    \
+    CALL(rkey_destroy)           \
+    CALL(rkey_pack)              \
     CALL(worker_arm)             \
     CALL(worker_create)          \
     CALL(worker_destroy)         \

@@ -19,7 +19,7 @@
 #define KEEPING_BEFORE 22
 #define SEVERING_BEFORE 22
 
-#define DESCRIPTORS_TO_START 24
+#define DESCRIPTORS_TO_START 28
 #define DESCRIPTORS_TO_CONNECT 6
 #define ADDRESSES_TO_START ((size_t)64 << 20)
 #define ADDRESSES_TO_CONNECT ((size_t)8 << 20)
@@ -50,18 +50,19 @@ iris_status iris_quirk_check_headroom(bool to_start)
     return IRIS_OK;
 }
 
-iris_status iris_quirk_configure_tcp(ucp_config_t *config, iris_tcp_style tcp, iris_worker *worker)
+iris_status iris_quirk_configure_tcp(ucp_config_t *config, iris_worker_style style,
+                                     iris_ucx_context *context)
 {
     /* The wire-up needs TCP's short messages, which these settings could turn off. */
-    worker->needs_wireup =
+    context->needs_wireup =
         iris_ucx_is_before(WIREUP_BEFORE) && !iris_ucx_user_has_set("ZCOPY_THRESH") &&
         !iris_ucx_user_has_set("RNDV_THRESH") && !iris_ucx_user_has_set("PROTO_ENABLE");
     if (!iris_ucx_is_before(TCP_SETTINGS_BEFORE))
         return IRIS_OK;
     /* If the peer goes while an eager zero-copy send is half sent, UCX completes it twice and
      * aborts. It also reads on after such a send was cancelled. */
-    if (tcp.zero_copy_from && !iris_ucx_user_has_set("ZCOPY_THRESH"))
-        IRIS_TRY(iris_ucx_configure(config, "ZCOPY_THRESH", tcp.zero_copy_from));
+    if (style.zero_copy_from && !iris_ucx_user_has_set("ZCOPY_THRESH"))
+        IRIS_TRY(iris_ucx_configure(config, "ZCOPY_THRESH", style.zero_copy_from));
     /* With this on, UCX opens a socket whenever a transport gets its first endpoint or loses its
      * last, and aborts if no descriptor is left. */
     return iris_ucx_user_has_set("ADAPTIVE_PROGRESS")
@@ -75,7 +76,7 @@ iris_status iris_quirk_configure_tcp(ucp_config_t *config, iris_tcp_style tcp, i
  * connection stands. The answer does ask, of an endpoint that can then reply at once. */
 bool iris_quirk_hold_send(iris_endpoint *endpoint, iris_send_request *outgoing)
 {
-    if (endpoint->is_paired && !endpoint->held)
+    if (endpoint->ucx && endpoint->is_paired && !endpoint->held)
         return false;
     outgoing->next = NULL;
     *(endpoint->held ? endpoint->held_end : &endpoint->held) = outgoing;
@@ -86,7 +87,7 @@ bool iris_quirk_hold_send(iris_endpoint *endpoint, iris_send_request *outgoing)
 static bool sends_at_once(const iris_endpoint *endpoint)
 {
     const ucp_request_param_t at_once = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
-    return iris_ucx.am_send_nbx(endpoint->handle, IRIS_ACTIVE_MESSAGE_ID, NULL, 0, NULL, 0,
+    return iris_ucx.am_send_nbx(endpoint->ucx, IRIS_ACTIVE_MESSAGE_ID, NULL, 0, NULL, 0,
                                 &at_once) != UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
 }
 
@@ -98,15 +99,20 @@ static iris_send_request *unhold(iris_endpoint *endpoint, iris_send_request **pl
     return outgoing;
 }
 
-void iris_endpoint_release_held(iris_endpoint *endpoint)
+bool iris_endpoint_release_held(iris_endpoint *endpoint)
 {
+    bool has_sent = false;
     for (iris_send_request **place = &endpoint->held;
-         *place && endpoint->handle && endpoint->failure == UCS_OK;) {
-        if (endpoint->is_answered || ((*place)->is_wireup && sends_at_once(endpoint)))
+         *place && endpoint->ucx && endpoint->failure == UCS_OK;) {
+        if (endpoint->is_paired || endpoint->is_answered ||
+            ((*place)->is_wireup && sends_at_once(endpoint))) {
             iris_endpoint_post(endpoint, unhold(endpoint, place));
-        else
+            has_sent = true;
+        } else {
             place = &(*place)->next;
+        }
     }
+    return has_sent;
 }
 
 void iris_endpoint_cancel_held(iris_endpoint *endpoint)

@@ -8,13 +8,14 @@
 iris_status iris_quirk_check_headroom(bool to_start);
 
 /* For a worker that has only TCP. */
-iris_status iris_quirk_configure_tcp(ucp_config_t *config, iris_tcp_style tcp, iris_worker *worker);
+iris_status iris_quirk_configure_tcp(ucp_config_t *config, iris_worker_style style,
+                                     iris_ucx_context *context);
 
 /* Whether the send has to wait for the endpoint's wire-up. If so, it is now held. */
 bool iris_quirk_hold_send(iris_endpoint *endpoint, iris_send_request *outgoing);
 
-/* After the worker has progressed: sends what need be held no longer. */
-void iris_endpoint_release_held(iris_endpoint *endpoint);
+/* Sends what need be held no longer, and returns whether there was any. */
+bool iris_endpoint_release_held(iris_endpoint *endpoint);
 
 /* Each completes with an error. */
 void iris_endpoint_cancel_held(iris_endpoint *endpoint);

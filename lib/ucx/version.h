@@ -8,6 +8,9 @@
 /* Loads UCX and gives its version, or fails with what to install. */
 iris_status iris_ucx_version(const char **version);
 
+/* The RDMA ports that a rank would use, with commas between them. `pci` is its GPU's, or empty. */
+iris_status iris_ucx_adapters(const char *pci, char *names, size_t room);
+
 #else
 
 #define iris_fail_without_ucx()                                                                 \
@@ -15,5 +18,6 @@ iris_status iris_ucx_version(const char **version);
               "this build of Iris has no UCX; install UCX 1.13 or later (libucx-dev on Debian " \
               "and Ubuntu) and rebuild Iris with -Ducx=enabled")
 #define iris_ucx_version(version) ((void)(version), iris_fail_without_ucx())
+#define iris_ucx_adapters(pci, names, room) ((void)(pci), iris_fail_without_ucx())
 
 #endif

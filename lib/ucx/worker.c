@@ -1,135 +1,140 @@
 #include "lib/ucx/worker.h"
 
 #include "lib/sanitizer.h"
-#include "lib/ucx/interface.h"
 #include "lib/ucx/quirks.h"
 #include "lib/wait.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-bool iris_ucx_user_has_set(const char *name)
-{
-    char variable[64];
-    snprintf(variable, sizeof variable, "UCX_%s", name);
-    return getenv(variable) != NULL;
-}
+#define CONTROL_POLL_SECONDS 200e-6 /* while the worker is busy */
+#define FLUSH_SECONDS 0.25
 
-/* UCX warns of settings for a transport that is not in use. */
-static bool may_use_tcp(void)
-{
-    const char *transports = getenv("UCX_TLS");
-    return !transports || strcmp(transports, "all") == 0 ||
-           (transports[0] == '^') != (strstr(transports, "tcp") != NULL);
-}
+typedef struct making {
+    iris_worker *worker;
+    ucp_address_t *address;
+    size_t bytes;
+} making;
 
-static iris_status prefer_for_tcp(ucp_config_t *config, const char *name, const char *value)
+static iris_status make_ucx_worker(void *user, const void **address, size_t *bytes)
 {
-    char key[32];
-    snprintf(key, sizeof key, "TCP_%s", name);
-    if (iris_ucx_user_has_set(key) || iris_ucx_user_has_set(name) || !may_use_tcp())
-        return IRIS_OK;
-    /* Releases before 1.17 refuse the transport's prefix, and later ones want it. */
-    return iris_ucx_configure(config, iris_ucx_is_before(17) ? name : key, value);
-}
-
-static bool has_rdma(const iris_interface *interface)
-{
-    return interface->devices[0] ? strchr(interface->devices, ',') != NULL
-                                 : access("/dev/infiniband", F_OK) == 0;
-}
-
-static iris_status configure(ucp_config_t *config, const iris_interface *interface,
-                             iris_tcp_style tcp, iris_worker *worker)
-{
-    if (interface->devices[0] && (interface->is_loopback || !iris_ucx_user_has_set("NET_DEVICES")))
-        IRIS_TRY(iris_ucx_configure(config, "NET_DEVICES", interface->devices));
-    /* Peers that could share memory do not come this way, and those transports hide a failure. */
-    if (!iris_ucx_user_has_set("TLS"))
-        IRIS_TRY(iris_ucx_configure(config, "TLS", "^sm"));
-    if (interface->family == AF_INET6)
-        IRIS_TRY(prefer_for_tcp(config, "AF_PRIO", "inet6,inet"));
-    /* A blocking connect to a silent host would hold up every other peer for minutes. */
-    IRIS_TRY(prefer_for_tcp(config, "CONN_NB", "y"));
-    /* Those settings hold for every transport, so they are left alone beside an RDMA adapter. */
-    if (!has_rdma(interface) && may_use_tcp())
-        IRIS_TRY(iris_quirk_configure_tcp(config, tcp, worker));
-    if (iris_ucx_user_has_set("TCP_RX_SEG_SIZE") || iris_ucx_user_has_set("TCP_TX_SEG_SIZE"))
-        return IRIS_OK;
-    IRIS_TRY(prefer_for_tcp(config, "RX_SEG_SIZE", tcp.segment));
-    return prefer_for_tcp(config, "TX_SEG_SIZE", tcp.segment);
-}
-
-static iris_status create_context(const char *name, iris_tcp_style tcp, iris_worker *worker)
-{
-    iris_interface interface;
-    ucp_config_t *config;
-    IRIS_TRY(iris_interface_find(name, &interface));
-    IRIS_TRY(
-        iris_check_ucx(iris_ucx.config_read(NULL, NULL, &config), "reading the UCX_ variables"));
-    const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                 .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
-    iris_status status = configure(config, &interface, tcp, worker);
-    if (status == IRIS_OK)
-        status = iris_check_ucx(
-            iris_ucx.init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &worker->context),
-            "starting the network");
-    iris_ucx.config_release(config);
-    IRIS_TRY(status);
-    ucp_context_attr_t facts = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-    IRIS_TRY(iris_check_ucx(iris_ucx.context_query(worker->context, &facts),
-                            "asking for the kinds of memory"));
-    worker->memory_types = facts.memory_types;
-    return IRIS_OK;
-}
-
-static iris_status create_worker(iris_worker *worker)
-{
+    making *made = user;
+    iris_worker *worker = made->worker;
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    IRIS_TRY(iris_check_ucx(iris_ucx.worker_create(worker->context, &params, &worker->handle),
-                            "creating a worker"));
+    IRIS_TRY(
+        iris_check_ucx(iris_ucx.worker_create(worker->context.handle, &params, &worker->handle),
+                       "creating a worker"));
     ucp_worker_attr_t facts = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
     IRIS_TRY(iris_check_ucx(iris_ucx.worker_query(worker->handle, &facts),
                             "asking for the worker's address"));
-    worker->address = facts.address;
-    worker->address_bytes = facts.address_length;
+    *address = made->address = facts.address;
+    *bytes = made->bytes = facts.address_length;
     return iris_check_ucx(iris_ucx.worker_get_efd(worker->handle, &worker->descriptor),
                           "asking for the worker's descriptor");
 }
 
-iris_status iris_worker_create(const char *interface, iris_tcp_style tcp, iris_worker *out)
+/* Control connections come in where UCX's TCP does or, without that, on the network's interfaces.
+ */
+static iris_status choose_control_ips(iris_worker *worker, const iris_network *network)
 {
-    iris_worker worker = {0};
-    IRIS_TRY(iris_quirk_check_headroom(true));
-    IRIS_TRY(iris_ucx_load());
-    iris_status status = create_context(interface, tcp, &worker);
+    iris_contact *contact = &worker->contact;
+    iris_own_ips own;
+    for (size_t i = 0; i < worker->firewall.listener_count; i++) {
+        iris_control_port *port = &contact->ports[contact->port_count];
+        contact->port_count +=
+            iris_tcp_bound_to(worker->firewall.listeners[i], &port->ip, &port->port);
+    }
+    if (contact->port_count)
+        return IRIS_OK;
+    IRIS_TRY(iris_own_ips_list(&own));
+    for (size_t i = 0; i < own.count && contact->port_count < IRIS_MOST_INTERFACES; i++)
+        if (!network->interfaces[0] || iris_list_has(network->interfaces, own.each[i].interface))
+            contact->ports[contact->port_count++].ip = own.each[i].ip;
+    /* IP over InfiniBand may be up without an address. */
+    const bool takes_any = !contact->port_count && !network->is_loopback;
+    for (size_t i = 0; takes_any && i < own.count && i < IRIS_MOST_INTERFACES; i++)
+        contact->ports[contact->port_count++].ip = own.each[i].ip;
+    free(own.each);
+    return IRIS_OK;
+}
+
+static size_t contact_bytes(const iris_contact *contact)
+{
+    return offsetof(iris_contact, ports) + contact->port_count * sizeof *contact->ports;
+}
+
+bool iris_address_is_sound(const void *address, size_t bytes)
+{
+    iris_contact contact;
+    if (bytes < offsetof(iris_contact, ports))
+        return false;
+    memcpy(&contact, address, offsetof(iris_contact, ports));
+    return contact.port_count <= IRIS_MOST_INTERFACES && contact.ucx_address_bytes &&
+           contact_bytes(&contact) + contact.ucx_address_bytes == bytes;
+}
+
+static iris_status start(iris_worker *worker, const iris_network *network, making *made)
+{
+    iris_contact *contact = &worker->contact;
+    IRIS_TRY(iris_firewall_start(&worker->firewall, make_ucx_worker, made));
+    IRIS_TRY(choose_control_ips(worker, network));
+    IRIS_TRY(
+        iris_controls_start(contact, &worker->firewall, worker->descriptor, &worker->controls));
+    worker->proof = iris_message_proof(contact);
+    contact->ucx_address_bytes = (uint32_t)made->bytes;
+    worker->address_bytes = contact_bytes(contact) + made->bytes;
+    if (!(worker->address = malloc(worker->address_bytes)))
+        return iris_fail_no_memory();
+    memcpy(mempcpy(worker->address, contact, contact_bytes(contact)), made->address, made->bytes);
+    return IRIS_OK;
+}
+
+iris_status iris_worker_create(const iris_network *network, iris_worker_style style,
+                               iris_worker *out)
+{
+    making made = {out};
+    *out = (iris_worker){0};
+    iris_status status = iris_ucx_context_create(network, style, &out->context);
     if (status == IRIS_OK)
-        status = create_worker(&worker);
-    if (status == IRIS_OK)
-        *out = worker;
-    else
-        iris_worker_destroy(&worker);
+        status = start(out, network, &made);
+    if (made.address)
+        iris_ucx.worker_release_address(out->handle, made.address);
+    if (status != IRIS_OK)
+        iris_worker_destroy(out);
     return status;
 }
 
 bool iris_worker_destroy(iris_worker *worker)
 {
     const bool is_quiet = !worker->address || iris_quirk_quiesce(worker);
-    if (worker->address)
-        iris_ucx.worker_release_address(worker->handle, worker->address);
+    iris_controls_end(worker->controls);
+    free(worker->address);
     if (is_quiet && worker->handle)
         iris_ucx.worker_destroy(worker->handle);
-    if (is_quiet && worker->context)
-        iris_ucx.cleanup(worker->context);
+    if (is_quiet && worker->context.pinned)
+        iris_ucx.mem_unmap(worker->context.handle, worker->context.pinned);
+    if (is_quiet && worker->context.handle)
+        iris_ucx.cleanup(worker->context.handle);
+    iris_firewall_end(&worker->firewall, is_quiet);
     if (!is_quiet)
         iris_leave_behind(worker->handle);
     *worker = (iris_worker){.descriptor = -1};
     return is_quiet;
+}
+
+static ucs_status_t check_proof(void *user, const void *header, size_t header_bytes, void *data,
+                                size_t bytes, const ucp_am_recv_param_t *facts)
+{
+    const iris_worker *worker = user;
+    iris_proof proof;
+    if (header_bytes >= sizeof proof &&
+        iris_proofs_match(*(iris_proof *)memcpy(&proof, header, sizeof proof), worker->proof))
+        return worker->handler(worker->user, (const char *)header + sizeof proof,
+                               header_bytes - sizeof proof, data, bytes, facts);
+    /* A rendezvous that is dropped without an error would look delivered to its sender. */
+    return facts->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV ? UCS_ERR_CANCELED : UCS_OK;
 }
 
 iris_status iris_worker_listen(iris_worker *worker, ucp_am_recv_callback_t handler, void *user)
@@ -139,15 +144,59 @@ iris_status iris_worker_listen(iris_worker *worker, ucp_am_recv_callback_t handl
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
         .id = IRIS_ACTIVE_MESSAGE_ID,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = handler,
-        .arg = user,
+        .cb = check_proof,
+        .arg = worker,
     };
+    worker->handler = handler;
+    worker->user = user;
     return iris_check_ucx(iris_ucx.worker_set_am_recv_handler(worker->handle, &params),
                           "setting a message handler");
+}
+
+bool iris_worker_progress(iris_worker *worker)
+{
+    bool moved = iris_worker_drive_ucx(worker);
+    const double now = iris_now();
+    /* If UCX has nothing after a sleep, it was a control connection that ended it. */
+    if (now >= worker->controls_due || (worker->is_waking && !moved)) {
+        worker->controls_due = now + CONTROL_POLL_SECONDS;
+        if (iris_controls_progress(worker->controls))
+            moved = worker->endpoints_have_work = true;
+    }
+    worker->is_waking = false;
+    if (worker->endpoints_have_work)
+        moved |= iris_endpoints_progress(worker);
+    if (worker->arming != IRIS_UNARMED)
+        worker->arming = moved ? IRIS_UNARMED : IRIS_ARMED_AND_IDLE;
+    return moved;
+}
+
+/* An adapter announces only what completes after it was armed. So a sleep is safe only once
+ * progress has found nothing since then. */
+bool iris_worker_arm(iris_worker *worker)
+{
+    const bool is_safe = !worker->context.has_rdma || worker->arming == IRIS_ARMED_AND_IDLE;
+    const bool is_armed = iris_ucx.worker_arm(worker->handle) == UCS_OK;
+    worker->arming = is_armed && !is_safe ? IRIS_ARMED : IRIS_UNARMED;
+    worker->is_waking = true;
+    return is_armed && is_safe;
 }
 
 void iris_worker_sleep(const iris_worker *worker, double seconds)
 {
     const struct timespec span = iris_timespec(seconds);
     ppoll(&(struct pollfd){worker->descriptor, POLLIN, 0}, 1, &span, NULL);
+}
+
+void iris_worker_flush(iris_worker *worker)
+{
+    if (!worker->context.has_rdma)
+        return;
+    ucs_status_ptr_t flush = iris_ucx.worker_flush_nbx(worker->handle, &(ucp_request_param_t){0});
+    if (!UCS_PTR_IS_PTR(flush))
+        return;
+    for (iris_wait wait = {.wait_policy = {FLUSH_SECONDS, true}, .for_device = true};
+         iris_ucx.request_check_status(flush) == UCS_INPROGRESS && iris_wait_more(&wait);)
+        iris_worker_progress(worker);
+    iris_ucx.request_free(flush);
 }

@@ -81,11 +81,11 @@ void version_1_of_both_formats_is_still_read(void)
     const blob descriptors = binary_of(descriptors_1), metadata = binary_of(metadata_1);
     expect_descriptors(descriptors_1, strlen(descriptors_1), sample, COUNT_OF(sample));
     expect_descriptors(descriptors.data, descriptors.bytes, sample, COUNT_OF(sample));
-    /* Only metadata that was understood can tell whose it is, and that the agent is gone. */
+    /* Only metadata that was understood can tell whose it is, and what that agent speaks. */
     iris_agent *agent = start(HERE, "learner")->agent;
     const iris_status status = iris_agent_add_peer(agent, metadata_1, strlen(metadata_1), NULL);
-    CHECK(status == IRIS_ERR_PEER || status == IRIS_ERR_UNSUPPORTED);
-    SAYS("first of its kind");
+    CHECK(status == IRIS_ERR_MISMATCH);
+    SAYS("'first of its kind' speaks protocol 1");
     FAILS(iris_agent_add_peer(agent, metadata.data, metadata.bytes, NULL), status,
           "first of its kind");
     free(descriptors.data);

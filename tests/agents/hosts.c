@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define BLOCKS 2000
 #define BLOCK_ROOM 256
@@ -35,6 +36,7 @@ static void move_shuffled(iris_direction direction, buffer *near, buffer *far)
     OK(iris_transfer_wait(transfer, PATIENCE));
     verify(near);
     CHECK(info_of(transfer).paths == IRIS_PATH_NETWORK);
+    CHECK(strcmp(info_of(transfer).transport, "tcp/" INTERFACE) == 0);
     OK(iris_transfer_destroy(transfer));
 }
 
@@ -250,4 +252,33 @@ void a_host_with_a_wrong_key_or_none_is_refused(void)
         exchange(near, far);
     }
     expect_no_event(server);
+}
+
+static void become_another_user(party *self, void *data)
+{
+    (void)self;
+    *(bool *)data = setuid(1234) == 0;
+}
+
+void another_user_of_this_host_is_reached_through_the_network(void)
+{
+    const iris_agent_options options = with_network("127.0.0.1", KEY);
+    party *here = start_with(HERE, "here", options), *other = vacancy(APART);
+    bool has_changed = false;
+    /* That user may not be able to read the libraries, so they are loaded first. */
+    start_agent(other, "other", options);
+    leave(other);
+    ask(other, become_another_user, &has_changed, sizeof has_changed);
+    if (!has_changed)
+        skip("it needs the right to change users");
+    start_agent(other, "other", options);
+    other->is_abroad = true;
+    party *keyless = start(HERE, "without a network");
+    FAILS(try_adding(keyless, other), IRIS_ERR_UNSUPPORTED, "user 1234");
+    buffer *near = new_buffer(here, FROM_MALLOC, 500, NULL),
+           *far = new_buffer(other, AGENT_HOST, 500, NULL);
+    introduce(here, other);
+    introduce(other, here);
+    exchange(near, far);
+    exchange(far, near);
 }

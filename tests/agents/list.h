@@ -150,6 +150,16 @@ SCENARIO(peers_on_the_same_host_stay_off_the_network, 3, OWN_HOSTS)
 SCENARIO(the_network_is_off_until_it_is_named, 2, OWN_HOSTS)
 SCENARIO(nothing_goes_beyond_loopback_without_a_key, 0, OWN_HOSTS)
 SCENARIO(a_host_with_a_wrong_key_or_none_is_refused, 1, OWN_HOSTS)
+SCENARIO(another_user_of_this_host_is_reached_through_the_network, 1, NETWORK)
+
+/* direct.c */
+SCENARIO(no_cpu_touches_scattered_blocks_over_rdma, 1, CPU_ONLY)
+SCENARIO(deregistering_and_failing_take_memory_from_the_adapter, 1, CPU_ONLY)
+SCENARIO(memory_that_cannot_be_pinned_is_copied, 1, CPU_ONLY)
+
+/* strangers.c */
+SCENARIO(only_a_host_that_has_proved_the_key_reaches_ucx, 2, OWN_HOSTS)
+SCENARIO(silent_callers_keep_no_peer_out, 2, OWN_HOSTS)
 
 /* containers.c */
 GPU_SCENARIO(containers_that_share_a_folder_map_each_others_memory, 2, CONTAINERS | ONE_HOST)

@@ -5,7 +5,7 @@ import ordering
 import pytest
 from kernels import Batch
 from ordering import Atomic, trace
-from toolchains import GFX90A, GFX942, only
+from toolchains import GFX90A, GFX942, SM_90, only
 
 RELEASE = Atomic("store", "uint64_t", "release", "system")
 ACQUIRE = Atomic("load", "uint64_t", "acquire", "system")
@@ -24,15 +24,26 @@ REQUESTS = {
     "signal": add(REMOTE + SIGNAL),
     "put": add(REMOTE + "iris_put(dev, p, out, v, peer, IRIS_BLOCK)"),
     "get": add(REMOTE + "iris_get(dev, out, p, v, peer, IRIS_WARP)"),
+    "atomic": add(REMOTE + "*out = iris_atomic_add(dev, p, v, peer)"),
     "put_signal": add(
         REMOTE + "iris_put_signal(dev, p, out, v, p + w, 1, IRIS_SIGNAL_SET, peer, IRIS_BLOCK)"
     ),
 }
-SETTLING = {"signal": add(LOCAL + SIGNAL), "quiet": add("iris_quiet(dev)")}
-UNSETTLED = add("iris_atomic_store(dev, p, v, peer)")
+SETTLING = {
+    "signal": add(LOCAL + SIGNAL),
+    "release": add(LOCAL + "iris_atomic_store(dev, p, v, peer)"),
+    "quiet": add("iris_quiet(dev)"),
+}
+UNSETTLED = add(
+    LOCAL + "iris_atomic_store_explicit(dev, p, v, peer, IRIS_RELEASE, IRIS_SCOPE_DEVICE)"
+)
 WEAK_REQUEST = add(
     "iris_store64_(&dev.fifo_->requests[v].posted, w, IRIS_RELEASE, IRIS_SCOPE_DEVICE)"
 )
+FETCH_ADDS = [
+    add("*out = iris_atomic_add(dev, p, v, peer)"),
+    add("*out = iris_atomic_add_explicit(dev, p, v, peer, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)"),
+]
 WHOLE_CALLS = [add("*out = iris_sync_ranks(dev, IRIS_BLOCK)"), add(SIGNAL)]
 
 
@@ -68,6 +79,12 @@ def test_weaker_requests_are_caught(target):
 def test_calls_with_both_paths_are_lean(target):
     for name in WHOLE_CALLS:
         checks.lean(batch.code(target, name))
+
+
+@only(SM_90)
+def test_a_fetch_add_that_reaches_every_rank_takes_few_registers(target):
+    for name in FETCH_ADDS:
+        assert 0 < batch.code(target, name).registers <= 24
 
 
 @only(GFX90A, GFX942)

@@ -14,7 +14,11 @@ USES = {
     "streaming": ("iris_store_streaming(dev, p + i, v, peer)", 0),
     "load": ("out[i] = iris_load(dev, p + i, peer)", 1),
     "translate": ("iris_translate(dev, p, peer)[i] = v", 0),
-    "atomic": ("iris_atomic_add(dev, p + i, v, peer)", 0),
+    "atomic": (
+        "if (!iris_is_remote_(&dev, peer)) "
+        "iris_atomic_add_explicit(dev, p + i, v, peer, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)",
+        0,
+    ),
     "neighbour": ("iris_store(dev, p + i, v, (dev.rank + 1) % dev.num_ranks)", 0),
     "all_peers": ("for (int r = 0; r < dev.num_ranks; r++) iris_store(dev, p + i, v, r)", 0),
     "helper": ("forward(dev, p + i, v, peer)", 0),

@@ -172,53 +172,84 @@ static void *release_soon(void *released)
     return NULL;
 }
 
-/* The load waits for the read's kernel, that for the network's thread, and that for the load. */
-static iris_status read_while_loading(const world *w, char *block, size_t bytes)
+/* It counts as a kernel that is running, so a load waits for it. */
+static iris_stream held_stream(const world *w, atomic_int *released)
 {
-    static atomic_int released;
     void (*hold_stream)(int, void *, atomic_int *);
     iris_stream stream;
-    pthread_t thread;
     find_in_driver("standin_hold_stream", &hold_stream);
     OK(iris_stream_create(w->ctx, &stream));
-    hold_stream(own_info(w).gpu, stream, &released);
-    OK(iris_read(w->ctx, block, block, bytes, 1, stream));
-    CHECK(pthread_create(&thread, NULL, release_soon, &released) == 0);
-    OK(iris_kernel_load(w->ctx, &never_launched));
-    pthread_join(thread, NULL);
-    return iris_stream_sync(w->ctx, stream);
+    hold_stream(own_info(w).gpu, stream, released);
+    return stream;
 }
 
-static void a_blocked_network_thread_is_named_at_the_deadline(world *w)
+/* The load waits for the kernels, they wait for the network, and its calls would wait for the load.
+ */
+static void the_network_moves_on_while_a_kernel_loads(world *w)
 {
+    static atomic_int released;
+    const size_t bytes = MIB + 24;
+    pthread_t thread;
+    need_cuda_stand_in(w);
+    char *data = allocate(w, bytes), *copy = allocate(w, bytes), *sum = allocate(w, bytes);
+    uint64_t *signal = allocate(w, 8);
+    write_data(w, data, bytes, w->rank, 0);
+    OK(iris_barrier(w->ctx));
+    iris_stream stream = w->rank == 0 ? held_stream(w, &released) : NULL;
+    if (w->rank == 0) {
+        OK(iris_read(w->ctx, copy, data, bytes, 1, stream));
+        OK(iris_memset(w->ctx, data, 0, bytes, 1, stream));
+    }
+    OK(iris_write_signal(w->ctx, NULL, NULL, 0, signal, 1, IRIS_SIGNAL_ADD, 1 - w->rank, stream));
+    OK(iris_wait_signal(w->ctx, signal, IRIS_CMP_EQ, 1, stream));
+    OK(iris_all_reduce(w->ctx, sum, data, bytes / 4, IRIS_UINT32, IRIS_SUM, stream));
+    if (w->rank == 0) {
+        CHECK(pthread_create(&thread, NULL, release_soon, &released) == 0);
+        OK(iris_kernel_load(w->ctx, &never_launched));
+        pthread_join(thread, NULL);
+        OK(iris_stream_sync(w->ctx, stream));
+        CHECK(holds_data(w, copy, bytes, 1, 0));
+    }
+    CHECK(holds_data(w, sum, bytes, 0, 0));
+}
+
+static void *load_kernel(void *ctx)
+{
+    OK(iris_kernel_load(ctx, &never_launched));
+    return NULL;
+}
+
+/* No kernel of rank 0 waits in a call of Iris, so none takes what rank 1 writes. */
+static void a_gpu_that_takes_no_data_is_named_at_the_deadline(world *w)
+{
+    static atomic_int released;
     iris_options options = small_heap();
     iris_context *ctx;
+    pthread_t thread;
     need_cuda_stand_in(w);
     options.transport = "ucx";
     options.timeout = 1;
     options.log = "off";
     OK(start_another(w, &options, &ctx));
     const world inner = world_of(ctx, false);
-    char *block = allocate(&inner, MIB);
+    uint64_t *word = allocate(&inner, 8);
     if (w->rank == 0) {
-        FAILS(read_while_loading(&inner, block, MIB), IRIS_ERR_TIMEOUT,
-              "CUDA_MODULE_LOADING=EAGER");
-        FAILS(iris_memset(ctx, block, 1, 1, 1, NULL), IRIS_ERR_TIMEOUT, "no more");
+        held_stream(&inner, &released);
+        CHECK(pthread_create(&thread, NULL, load_kernel, ctx) == 0);
+        pause_for(0.3);
+    }
+    OK(iris_host_broadcast(w->ctx, NULL, 0, 0));
+    if (w->rank == 1)
+        CHECK(iris_memset(ctx, word, 1, 8, 0, NULL) != IRIS_OK);
+    OK(iris_host_broadcast(w->ctx, NULL, 0, 0));
+    if (w->rank == 0) {
+        pause_for(0.5);
+        atomic_store(&released, 1);
+        pthread_join(thread, NULL);
+        FAILS(iris_memset(ctx, word, 1, 1, 1, NULL), IRIS_ERR_TIMEOUT, "CUDA_MODULE_LOADING=EAGER");
     }
     OK(iris_host_broadcast(w->ctx, NULL, 0, 0));
     CHECK(iris_finalize(ctx) != IRIS_OK);
-}
-
-static void eager_loading_leaves_the_network_thread_free(world *w)
-{
-    need_cuda_stand_in(w);
-    setenv("CUDA_MODULE_LOADING", "EAGER", 1);
-    char *block = allocate(w, MIB);
-    write_data(w, block, MIB, w->rank, 0);
-    OK(iris_barrier(w->ctx));
-    if (w->rank == 0)
-        OK(read_while_loading(w, block, MIB));
-    CHECK(holds_data(w, block, MIB, 1, 0));
 }
 
 static const struct driver_case {

@@ -4,6 +4,8 @@
 #include "heap/proxy/state.h"
 #include "mock_ucx.h"
 
+#include <iris/device/proxy.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,34 +35,29 @@ static struct {
 } own;
 
 static struct run {
+    iris_control_ control;
     iris_layout layout;
     iris_comm comm;
     iris_rendezvous rendezvous;
     iris_status_page_ status_page;
     iris_device device;
-    uint64_t context, numbers[RANKS], tickets;
+    uint64_t numbers[RANKS], tickets;
 } run;
 
 /* Both backends are mocks: their memory is the host's, and their work is done at once. */
-static iris_status copy(iris_driver *driver, void *to, const void *from, size_t bytes, void *stream)
+void do_tasks(iris_progress *progress, double time) __asm__("__wrap_iris_progress_wake");
+void do_tasks(iris_progress *progress, double time)
 {
-    (void)driver, (void)stream;
-    memcpy(to, from, bytes);
-    return IRIS_OK;
+    iris_task_queue_ *queue = &((iris_proxy *)progress->owner)->fifo->tasks;
+    (void)time;
+    for (int slot; (slot = iris_claim_task_(&run.control.tasks_claimed, &queue->posted)) >= 0;)
+        iris_do_task_(queue, slot, heap.base);
 }
 
-static iris_status fill(iris_driver *driver, void *to, int byte, size_t bytes, void *stream)
+static iris_status with_device(iris_driver *driver, iris_status (*work)(void *), void *argument)
 {
-    (void)driver, (void)stream;
-    memset(to, byte, bytes);
-    return IRIS_OK;
-}
-
-static iris_status add(void *owner, uint64_t *word, uint64_t value, void *stream)
-{
-    (void)owner, (void)stream;
-    *word += value;
-    return IRIS_OK;
+    (void)driver;
+    return work(argument);
 }
 
 static iris_status create_stream(iris_driver *driver, void **out)
@@ -84,6 +81,7 @@ static iris_status allocate_pinned(iris_driver *driver, size_t bytes, void **hos
     (void)driver;
     *block = *block ? *block : allocate_guarded(bytes);
     *host = *device = memset(*block, 0, offsetof(iris_fifo_, data));
+    ((iris_fifo_ *)*host)->tasks.posted = ((iris_fifo_ *)*host)->tasks.offered = 0;
     return IRIS_OK;
 }
 
@@ -94,7 +92,7 @@ static void release_pinned(iris_driver *driver, void *host)
 
 #define MOCK_BACKEND(its_name)                                                          \
     {                                                                                   \
-        .name = (its_name), .copy = copy, .fill = fill, .create_stream = create_stream, \
+        .name = (its_name), .with_device = with_device, .create_stream = create_stream, \
         .sync_stream = sync_stream, .allocate_pinned = allocate_pinned,                 \
         .release_pinned = release_pinned                                                \
     }
@@ -128,9 +126,7 @@ static int all_say_the_same(void *user, void *all, const void *mine, size_t byte
 
 static void answer_greeting(const mock_packet *greeting)
 {
-    iris_proxy_message ack;
-    memcpy(&ack, greeting->header, sizeof ack);
-    ack = (iris_proxy_message){.kind = IRIS_PROXY_ACK, .context = ack.context, .applied = 1};
+    const iris_proxy_message ack = {.kind = IRIS_PROXY_ACK, .applied = 1};
     mock_ucx_arrive(mock_packet_create(greeting->to, &ack, sizeof ack, 0));
 }
 
@@ -159,18 +155,17 @@ static iris_proxy *start(int rank, iris_driver *driver)
                                 .scratch = scratch,
                                 .layout = &run.layout};
     mock_ucx.on_send = answer_greeting;
-    OK(iris_proxy_start(&(iris_proxy_parts){driver, &heap, &run.comm, &run.status_page, &quiet, add,
-                                            NULL, &run.rendezvous},
+    OK(iris_proxy_start(&(iris_proxy_parts){driver, &heap, &run.comm, &run.status_page, &quiet,
+                                            NULL, NULL, &run.rendezvous},
                         &bootstrap, IRIS_OK, &run.device, &proxy));
     mock_ucx.on_send = NULL;
-    run.context = proxy->context;
     return proxy;
 }
 
 /* The number and the size are given as their difference from the likely ones. */
 static void send_message(iris_reader *in)
 {
-    iris_proxy_message message = {.from = (int32_t)take_any(in), .context = run.context};
+    iris_proxy_message message = {.from = (int32_t)take_any(in)};
     message.kind = (uint8_t)take_any(in);
     const uint64_t options = take_any(in);
     uint64_t *number = &run.numbers[(uint32_t)message.from % RANKS];
@@ -206,6 +201,7 @@ static void post_request(uint64_t which)
         {.kind = put, .row_bytes = 8, .rows = 1, .signal_op = IRIS_SIGNAL_SET},
         {.kind = put | direct, .row_bytes = 2 * IRIS_EAGER_BYTES, .rows = 1},
         {.kind = get | put, .row_bytes = 8, .rows = 1, .second_peer = 3},
+        {.kind = get | IRIS_WORK_ATOMIC_ | IRIS_WORK_RELEASE_, .row_bytes = 8, .rows = 1},
     };
     iris_fifo_slot_ *request = &run.device.fifo_->requests[run.tickets];
     request->work = errands[which % COUNT_OF(errands)];
@@ -286,6 +282,10 @@ static void save_seeds(uint64_t place)
     PUT(&seed, REQUEST, 2, MESSAGE, 2, IRIS_PROXY_REPLY, 2, 0, 2, 0, 0, 0, 0, 0,
         IRIS_CHUNKS_IN_FLIGHT, 0, place % 2 ? IRIS_BOUNCE_BYTES : HEAP_BYTES);
     save_seed(&seed);
+    for (uint64_t op = IRIS_RMW_ADD_; op <= IRIS_RMW_FLOAT_MAX_; op += 5) {
+        PUT(&seed, place, MESSAGE, 2, IRIS_PROXY_ATOMIC, 0, op, 0, 64, 8, 1, 7, 0, 0, 0, 0);
+        save_seed(&seed);
+    }
     PUT(&seed, place, ENTER_ROUND);
     put_records(&seed, RANKS - 1, IRIS_PROXY_REPORT, 1);
     put_records(&seed, IRIS_TREE_RADIX, IRIS_PROXY_REPORT, 2);

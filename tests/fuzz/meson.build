@@ -1,13 +1,14 @@
 # scripts/fuzz builds these with clang. In other builds they are only there for scripts/lint.
 # UCX is a mock, which the linker takes in place of the library's loader.
-fuzz_support = files('../support/check.c', 'agents.c', 'channel.c', 'fuzz.c', 'mock_ucx.c')
+fuzz_support = files('../support/check.c', 'agents.c', 'channel.c', 'fuzz.c', 'mock_network.c',
+                     'mock_ucx.c')
 fuzz_objects = static_library('fuzz-support', fuzz_support, c_args: '-DFUZZING',
                               dependencies: internals_dep, build_by_default: false)
 
 # Each target, and the library's calls that it stands in for.
 fuzz_targets = {
   'descriptors': [],
-  'heap': ['iris_now', 'iris_thread_start', 'iris_cpu_backend'],
+  'heap': ['iris_now', 'iris_thread_start', 'iris_cpu_backend', 'iris_progress_wake'],
   'initiator': ['iris_shm_connect', 'iris_network_connect'],
   'listener': [],
   'metadata': [],

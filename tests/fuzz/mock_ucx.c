@@ -1,7 +1,6 @@
 #include "mock_ucx.h"
 
-#include "lib/ucx/interface.h"
-#include "lib/ucx/load.h"
+#include "lib/ucx/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +91,8 @@ static void transmit(const request *send)
     for (size_t i = 0; i < (is_list ? send->count : 1); i++)
         bytes += parts[i].length;
     mock_packet *packet =
-        mock_packet_create(send->endpoint->to, send->header, send->header_bytes, bytes);
+        mock_packet_create(send->endpoint->to, (const char *)send->header + sizeof(iris_proof),
+                           send->header_bytes - sizeof(iris_proof), bytes);
     for (size_t at = 0; at < bytes; at += parts++->length)
         memcpy(packet->data + at, parts->buffer, parts->length);
     if (mock_ucx.on_send)
@@ -180,9 +180,9 @@ static bool complete_one(ucp_worker_h worker)
 static void deliver(ucp_worker_h worker, mock_packet *packet)
 {
     const ucp_am_recv_param_t facts = {packet->is_rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : 0};
-    const ucs_status_t answer =
-        worker->handler.cb(worker->handler.arg, packet->header, packet->header_bytes, packet->data,
-                           packet->bytes, &facts);
+    const iris_worker *owner = worker->handler.arg;
+    const ucs_status_t answer = owner->handler(owner->user, packet->header, packet->header_bytes,
+                                               packet->data, packet->bytes, &facts);
     CHECK(answer != UCS_INPROGRESS || packet->is_rendezvous);
     if (answer != UCS_INPROGRESS)
         free(packet);
@@ -312,11 +312,4 @@ iris_status iris_ucx_load(void)
 iris_status iris_fail_ucx(ucs_status_t code, const char *what)
 {
     return iris_fail(IRIS_ERR_PEER, "%s failed in the mock with %d", what, code);
-}
-
-iris_status iris_interface_find(const char *name, iris_interface *out)
-{
-    (void)name;
-    *out = (iris_interface){.is_loopback = true};
-    return IRIS_OK;
 }

@@ -1,6 +1,6 @@
-/* Stands in for lib/ucx/load.c and interface.c, so no input reaches a network. What the library
- * sends piles up here, and the target decides what arrives. It also has a clock for the targets
- * that wrap iris_now(). */
+/* Stands in for lib/ucx/load.c, so no input reaches a network. Packets are without their proof.
+ * What the library sends piles up here, and the target decides what arrives. It also has a clock
+ * for the targets that wrap iris_now(). */
 #pragma once
 
 #include "fuzz.h"

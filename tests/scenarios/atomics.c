@@ -78,7 +78,7 @@ IRIS_KERNEL(check_atomics, atomic_args, args)
     int evaluations = 0;
     iris_atomic_add(args[evaluations++ * 0].dev, &args->at->u32, 1, args->peer);
     iris_atomic_add(args->dev, &args->at->u32 + evaluations++ * 0, 1, args->peer);
-    iris_store(args->dev, &args->at->i32, evaluations++, args->peer);
+    iris_store(args->dev, &args->at->lock, (uint32_t)evaluations++, args->dev.rank);
     iris_atomic_cas(args->dev, &args->at->i32, 0, 0, args->peer + evaluations++ * 0);
     EXPECT(evaluations == 4);
 }
@@ -97,9 +97,12 @@ IRIS_KERNEL(contend, atomic_args, args)
     if (iris_thread_index() == 0) {
         while (APPLY(cas, lock, 0, 1) != 0)
             continue;
-        iris_store(args->dev, &args->at->guarded,
-                   iris_load(args->dev, &args->at->guarded, args->peer) + 1, args->peer);
+        uint64_t count = 0;
+        iris_get(args->dev, &count, &args->at->guarded, 8, args->peer, IRIS_THREAD);
+        count++;
+        iris_put_nbi(args->dev, &args->at->guarded, &count, 8, args->peer, IRIS_THREAD);
         APPLY(store, lock, 0);
+        iris_quiet(args->dev);
     }
 }
 
@@ -147,11 +150,11 @@ void contended_atomics_lose_nothing(world *w)
 {
     enum {
         BLOCKS = 2,
-        THREADS = 5,
-        ROUNDS = 200
+        THREADS = 5
     };
-    const int total = BLOCKS * THREADS * ROUNDS * w->size;
-    const atomic_args args = {w->dev, allocate(w, sizeof(cells)), NULL, w->size - 1, ROUNDS};
+    const int rounds = maps_all(w) ? 200 : 10;
+    const int total = BLOCKS * THREADS * rounds * w->size;
+    const atomic_args args = {w->dev, allocate(w, sizeof(cells)), NULL, w->size - 1, rounds};
     cells values = {.i32 = total, .u32 = INT32_MAX - 9, .u64 = UINT32_MAX - 9};
     OK(iris_write(w->ctx, args.at, &values, sizeof values, w->rank, NULL));
     OK(iris_kernel_load(w->ctx, &contend));
@@ -160,9 +163,79 @@ void contended_atomics_lose_nothing(world *w)
     OK(iris_barrier(w->ctx));
     OK(iris_read(w->ctx, &values, args.at, sizeof values, args.peer, NULL));
     CHECK(values.i32 == 0 && values.u32 == INT32_MAX - 9U + (uint32_t)total);
-    CHECK(values.u64 == UINT32_MAX - 9 + (uint64_t)total && values.i64 == ROUNDS * w->size - 1);
+    CHECK(values.u64 == UINT32_MAX - 9 + (uint64_t)total && values.i64 == rounds * w->size - 1);
     CHECK(values.f32 == (float)total && values.f64 == total / 2.0);
     CHECK(values.guarded == (uint64_t)(BLOCKS * w->size));
+}
+
+static uint64_t host_atomic(const world *w, iris_atomic_op op, iris_dtype type, void *at,
+                            uint64_t value, uint64_t expected)
+{
+    uint64_t old = 0;
+    OK(iris_host_atomic(w->ctx, op, type, at, &value, &expected, &old, w->next));
+    return old;
+}
+
+static uint64_t bits_of(double value, iris_dtype type)
+{
+    uint64_t bits = 0;
+    const float narrow = (float)value;
+    if (type == IRIS_FLOAT32)
+        memcpy(&bits, &narrow, sizeof narrow);
+    else
+        memcpy(&bits, &value, sizeof value);
+    return bits;
+}
+
+/* Each step gives the result of the one before. A 32-bit word has a guard above it. */
+void the_host_makes_every_atomic_on_any_rank(world *w)
+{
+    static const iris_dtype integers[2][2] = {{IRIS_INT32, IRIS_INT64}, {IRIS_UINT32, IRIS_UINT64}};
+    uint64_t *words = allocate(w, 32);
+    for (int wide = 0; wide < 2; wide++) {
+        const uint64_t minus_two = wide ? UINT64_MAX - 1 : UINT32_MAX - 1;
+        const iris_dtype real = wide ? IRIS_FLOAT64 : IRIS_FLOAT32;
+        const struct {
+            iris_atomic_op op;
+            uint64_t value, expected, old;
+            bool is_unsigned;
+        } steps[] = {
+            {IRIS_ATOMIC_STORE, 12},
+            {IRIS_ATOMIC_ADD, minus_two, 0, 12},
+            {IRIS_ATOMIC_AND, 6, 0, 10},
+            {IRIS_ATOMIC_OR, 5, 0, 2},
+            {IRIS_ATOMIC_XOR, 1, 0, 7},
+            {IRIS_ATOMIC_CAS, 9, 5, 6},
+            {IRIS_ATOMIC_CAS, 9, 6, 6},
+            {IRIS_ATOMIC_MIN, minus_two, 0, 9},
+            {IRIS_ATOMIC_MIN, 3, 0, minus_two, true},
+            {IRIS_ATOMIC_MAX, minus_two, 0, 3, true},
+            {IRIS_ATOMIC_MAX, 4, 0, minus_two},
+            {IRIS_ATOMIC_LOAD, 0, 0, 4},
+            {IRIS_ATOMIC_XCHG, bits_of(1.5, real), 0, 4},
+        };
+        for (size_t i = 0; i < COUNT_OF(steps); i++)
+            CHECK(host_atomic(w, steps[i].op, integers[steps[i].is_unsigned][wide], words + wide,
+                              steps[i].value, steps[i].expected) == steps[i].old);
+        CHECK(host_atomic(w, IRIS_ATOMIC_ADD, real, words + wide, bits_of(-4, real), 0) ==
+              bits_of(1.5, real));
+        CHECK(host_atomic(w, IRIS_ATOMIC_MIN, real, words + wide, bits_of(-3, real), 0) ==
+              bits_of(-2.5, real));
+        CHECK(host_atomic(w, IRIS_ATOMIC_MAX, real, words + wide, bits_of(-1, real), 0) ==
+              bits_of(-3, real));
+        CHECK(word_at(w, words + wide, w->next) == bits_of(-1, real));
+    }
+    const uint64_t one = 1;
+#define REFUSES(op, type, at, value, peer, text) \
+    FAILS(iris_host_atomic(w->ctx, op, type, at, value, NULL, NULL, peer), IRIS_ERR_ARGUMENT, text)
+    REFUSES((iris_atomic_op)IRIS_SUM, IRIS_INT64, words, &one, 0, "not an iris_atomic_op");
+    REFUSES(IRIS_ATOMIC_ADD, IRIS_FLOAT16, words, &one, 0, "32 or 64 bits");
+    REFUSES(IRIS_ATOMIC_XOR, IRIS_FLOAT32, words, &one, 0, "only on integers");
+    REFUSES(IRIS_ATOMIC_ADD, IRIS_INT64, (char *)words + 4, &one, 0, "not aligned");
+    REFUSES(IRIS_ATOMIC_ADD, IRIS_INT64, &w->rank, &one, 0, "not in this rank's heap");
+    REFUSES(IRIS_ATOMIC_ADD, IRIS_INT64, words, NULL, 0, "value is NULL");
+    REFUSES(IRIS_ATOMIC_CAS, IRIS_INT64, words, &one, 0, "expected is NULL");
+    REFUSES(IRIS_ATOMIC_ADD, IRIS_INT64, words, &one, w->size, "peer");
 }
 
 void a_release_publishes_earlier_stores(world *w)

@@ -2,14 +2,18 @@
  *
  *   [WORD...]    the scenarios that suit, or those of them with one of the words in their name
  *   cut COMMAND  rank 0 runs the command, which cuts the link, while it transfers
+ *   stranger     the last rank stays out of the context, and calls the others' ports
  *   traffic      counts the bytes that collectives bring to the first host */
 #include "table.h"
 
 #include <iris/mpi.h>
 
+#include <netinet/in.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define CUT_TIMEOUT 1.5
 
@@ -136,6 +140,82 @@ static void count_traffic(void)
         puts("The data crossed once.");
 }
 
+#define MOST_PORTS 16
+
+typedef struct ports {
+    size_t count;
+    struct sockaddr_in each[MOST_PORTS];
+} ports;
+
+static bool has_port(const ports *list, const struct sockaddr_in *port)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (memcmp(&list->each[i], port, sizeof *port) == 0)
+            return true;
+    return false;
+}
+
+static ports listeners_besides(const ports *known)
+{
+    ports found = {0};
+    for (int fd = 0; fd < 1024; fd++) {
+        struct sockaddr_in port = {0};
+        int listens = 0;
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+        getsockname(fd, (struct sockaddr *)&port, &(socklen_t){sizeof port});
+        if (listens && port.sin_family == AF_INET && !has_port(known, &port) &&
+            !has_port(&found, &port)) {
+            CHECK(found.count < MOST_PORTS);
+            found.each[found.count++] = port;
+        }
+    }
+    return found;
+}
+
+/* Only the ports for control connections speak first. Returns how many of the others answer. */
+static size_t count_open_ports(const ports *list, size_t *controls)
+{
+    size_t open = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        struct pollfd call = {socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), POLLOUT, 0};
+        (void)!connect(call.fd, (const struct sockaddr *)&list->each[i], sizeof list->each[i]);
+        if (poll(&call, 1, 100) == 1 && call.revents == POLLOUT) {
+            call.events = POLLIN;
+            ++*(poll(&call, 1, 10000) == 1 ? controls : &open);
+        }
+        close(call.fd);
+    }
+    return open;
+}
+
+/* With default settings, on hosts that have two networks and loopback. */
+static void keep_a_stranger_out(void)
+{
+    int rank, size;
+    MPI_Comm members;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Comm_split(MPI_COMM_WORLD, rank == size - 1, rank, &members);
+    unsetenv("UCX_NET_DEVICES");
+    const iris_options options = {sizeof options, HEAP_BYTES, 60};
+    const ports of_mpi = listeners_besides(&(ports){0});
+    iris_context *ctx = NULL;
+    if (rank < size - 1)
+        OK(iris_init_mpi(members, &options, &ctx));
+    ports found = listeners_besides(&of_mpi);
+    MPI_Bcast(&found, sizeof found, MPI_BYTE, 0, MPI_COMM_WORLD);
+    size_t controls = 0;
+    CHECK(ctx || (found.count == 4 && count_open_ports(&found, &controls) == 0 && controls == 2));
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (!ctx) {
+        puts("The stranger stayed out.");
+        return;
+    }
+    world w = world_of(ctx, false);
+    writes_and_reads_reach_every_pair(&w);
+    OK(iris_finalize(ctx));
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -143,6 +223,8 @@ int main(int argc, char **argv)
         survive_a_cut(argv[2]);
     else if (argc == 2 && strcmp(argv[1], "traffic") == 0)
         count_traffic();
+    else if (argc == 2 && strcmp(argv[1], "stranger") == 0)
+        keep_a_stranger_out();
     else
         run_all(argv + 1);
     MPI_Finalize();

@@ -33,8 +33,9 @@ SCENARIO(a_store_to_another_host_is_named_with_the_cure, ON(3), REMOTE)
 SCENARIO(a_bare_translation_to_a_bad_peer_faults, ON(1), CPU_ONLY | LAUNCHES)
 
 /* atomics.c */
-SCENARIO(atomics_give_the_old_value_and_the_right_new_one, ON(1) | ON(2), MAPPED)
-SCENARIO(contended_atomics_lose_nothing, ALL_COUNTS, MAPPED)
+SCENARIO(atomics_give_the_old_value_and_the_right_new_one, ON(1) | ON(2), 0)
+SCENARIO(contended_atomics_lose_nothing, ALL_COUNTS, 0)
+SCENARIO(the_host_makes_every_atomic_on_any_rank, ON(2), 0)
 SCENARIO(a_release_publishes_earlier_stores, SEVERAL, MAPPED)
 
 /* launch.c */
@@ -135,6 +136,9 @@ SCENARIO(ranks_leave_one_by_one_without_waiting, ON(2), 0)
 /* remote.c */
 SCENARIO(ranks_know_which_peers_are_mapped, SEVERAL, REMOTE)
 SCENARIO(a_signal_follows_puts_to_other_ranks, ON(3) | ON_HOSTS, REMOTE)
+SCENARIO(an_atomic_follows_puts_to_other_ranks, ON(3) | ON_HOSTS, REMOTE)
+SCENARIO(deferred_transfers_are_complete_after_a_quiet, ON(2) | ON(3), REMOTE)
+SCENARIO(no_cpu_touches_a_run_over_rdma, ON(2), REMOTE | CPU_ONLY | PROCESSES_ONLY)
 SCENARIO(data_of_any_size_precedes_its_signal, ON(3) | ON_HOSTS, REMOTE)
 SCENARIO(pieces_from_outside_the_heap_precede_one_signal, ON(3), REMOTE)
 SCENARIO(more_threads_than_slots_share_the_queue, ON(3) | ON_HOSTS, REMOTE)

@@ -4,9 +4,9 @@
 enum {
     STORE,
     LOAD,
-    ATOMIC,
+    ATOMIC, /* from here on, the calls reach every rank that exists */
     FLOAT_ATOMIC,
-    PUT, /* from here on, the calls reach every rank that exists */
+    PUT,
     GET,
     PUT_SIGNAL,
     SIGNAL,
@@ -93,7 +93,7 @@ void a_store_to_another_host_is_named_with_the_cure(world *w)
     for (int peer = 0; peer < w->size; peer++) {
         if (leader_of(w, peer) == leader_of(w, w->rank))
             continue;
-        expect_refusals(w, words, peer, PUT, "which is not mapped");
+        expect_refusals(w, words, peer, ATOMIC, "which is not mapped");
         SAYS("puts, gets and signals");
     }
     OK(iris_barrier(w->ctx));

@@ -7,16 +7,56 @@ typedef struct remote_args {
     uint64_t *signal;
     size_t bytes;
     uint64_t value;
-    int peer, witness;
+    int peer, witness, how;
 } remote_args;
 
-/* The data goes to one rank, and the signal to another. */
+enum {
+    BY_SIGNAL,
+    BY_RELEASE,
+    AFTER_PUTS_THAT_WAIT
+};
+
+/* The data goes to one rank, and the word to another. Some pieces pass through a slot, and the last
+ * does not. */
 IRIS_KERNEL(put_then_tell_another, remote_args, args)
 {
-    for (size_t at = 0; at < args->bytes; at += 8192)
-        iris_put(args->dev, args->to + at, args->from + at, 8192, args->peer, IRIS_BLOCK);
-    if (iris_thread_index() == 0)
+    for (size_t at = 0, bytes; at < args->bytes; at += bytes) {
+        bytes = args->how == AFTER_PUTS_THAT_WAIT || args->value % 3 || at < args->bytes / 2
+                    ? 8192
+                    : args->bytes - at;
+        if (args->how == AFTER_PUTS_THAT_WAIT)
+            iris_put(args->dev, args->to + at, args->from + at, bytes, args->peer, IRIS_BLOCK);
+        else
+            iris_put_nbi(args->dev, args->to + at, args->from + at, bytes, args->peer, IRIS_BLOCK);
+    }
+    if (iris_thread_index() != 0)
+        return;
+    if (args->how == BY_SIGNAL)
         iris_signal(args->dev, args->signal, args->value, IRIS_SIGNAL_SET, args->witness);
+    else if (args->how == BY_RELEASE)
+        iris_atomic_store(args->dev, args->signal, args->value, args->witness);
+    else
+        iris_atomic_store_explicit(args->dev, args->signal, args->value, args->witness,
+                                   IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+}
+
+/* Pieces of growing size go out, and come back behind them. The signal gets the last byte plus one,
+ * as it is just after the quiet. */
+IRIS_KERNEL(put_and_get_deferred, remote_args, args)
+{
+    char *back = args->from + args->bytes;
+    for (int is_get = 0; is_get < 2; is_get++) {
+        for (size_t at = 0, bytes = 1; at < args->bytes; at += bytes, bytes *= 2) {
+            if (is_get)
+                iris_get_nbi(args->dev, back + at, args->to + at, bytes, args->peer, IRIS_BLOCK);
+            else
+                iris_put_nbi(args->dev, args->to + at, args->from + at, bytes, args->peer,
+                             IRIS_BLOCK);
+        }
+        if (iris_thread_index() == 0 && iris_quiet(args->dev) == IRIS_OK)
+            *args->signal = (unsigned char)back[args->bytes - 1] + 1U;
+        iris_sync(IRIS_BLOCK);
+    }
 }
 
 IRIS_KERNEL(put_with_signal, remote_args, args)
@@ -51,7 +91,7 @@ IRIS_KERNEL(flood, remote_args, args)
 
 IRIS_KERNEL(get_bytes, remote_args, args)
 {
-    iris_get(args->dev, args->to, args->from, args->bytes, args->peer, IRIS_BLOCK);
+    *args->signal = iris_get(args->dev, args->to, args->from, args->bytes, args->peer, IRIS_BLOCK);
 }
 
 IRIS_KERNEL(list_mapped, remote_args, args)
@@ -65,6 +105,8 @@ IRIS_KERNEL(list_mapped, remote_args, args)
 #include "scenario.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static remote_args new_args(const world *w, const iris_kernel *kernel, size_t bytes)
 {
@@ -91,9 +133,10 @@ void ranks_know_which_peers_are_mapped(world *w)
 }
 
 /* Rank 0 writes to a rank that it does not map, and tells each other rank in turn. */
-void a_signal_follows_puts_to_other_ranks(world *w)
+static void tell_each_rank(const world *w, int how, size_t bytes)
 {
-    remote_args args = new_args(w, &put_then_tell_another, 768 * KIB);
+    remote_args args = new_args(w, &put_then_tell_another, bytes);
+    args.how = how;
     unsigned char *found = malloc(args.bytes);
     for (args.peer = 1; leader_of(w, args.peer) == 0;)
         args.peer++;
@@ -115,10 +158,57 @@ void a_signal_follows_puts_to_other_ranks(world *w)
     free(found);
 }
 
+void a_signal_follows_puts_to_other_ranks(world *w)
+{
+    tell_each_rank(w, BY_SIGNAL, 768 * KIB);
+}
+
+/* A put that has returned needs no release, so the end of a kernel covers it too. */
+void an_atomic_follows_puts_to_other_ranks(world *w)
+{
+    tell_each_rank(w, BY_RELEASE, 768 * KIB);
+    tell_each_rank(w, AFTER_PUTS_THAT_WAIT, 128 * KIB);
+}
+
+void deferred_transfers_are_complete_after_a_quiet(world *w)
+{
+    remote_args args = new_args(w, &put_and_get_deferred, 512 * KIB);
+    args.bytes = 256 * KIB - 1;
+    write_data(w, args.from, args.bytes, w->rank, 0);
+    LAUNCH(w, put_and_get_deferred, GRID(1, 3), args, NULL);
+    CHECK(word_at(w, args.signal, w->rank) == byte_for(args.bytes - 1, w->rank, 0) + 1U);
+    CHECK(holds_data(w, args.from + args.bytes, args.bytes, w->rank, 0));
+    OK(iris_barrier(w->ctx));
+    CHECK(holds_data(w, args.to, args.bytes, w->previous, 0));
+}
+
+/* An adapter does not go through the page tables, so it still reaches what any CPU faults on. The
+ * first round registers the memory. */
+void no_cpu_touches_a_run_over_rdma(world *w)
+{
+    const size_t page = (size_t)getpagesize(), sizes[] = {16 * KIB, 40 * KIB, 100 * KIB};
+    if (!getenv("UCX_NET_DEVICES") || access("/dev/infiniband", F_OK) != 0)
+        skip("it needs RDMA");
+    char *block = allocate(w, 512 * KIB + page), *inbox = block + -(uintptr_t)block % page;
+    char *outbox = inbox + 128 * KIB, *back = outbox + 128 * KIB;
+    for (int round = 0; round < 2 * (int)COUNT_OF(sizes); round++) {
+        const size_t bytes = sizes[round / 2];
+        write_data(w, outbox, bytes, w->rank, round);
+        CHECK(mprotect(inbox, 384 * KIB, round % 2 ? PROT_NONE : PROT_READ | PROT_WRITE) == 0);
+        OK(iris_barrier(w->ctx));
+        OK(iris_write(w->ctx, inbox, outbox, bytes, w->next, NULL));
+        OK(iris_read(w->ctx, back, outbox, bytes, w->next, NULL));
+        OK(iris_barrier(w->ctx));
+        CHECK(mprotect(inbox, 384 * KIB, PROT_READ | PROT_WRITE) == 0);
+        CHECK(holds_data(w, inbox, bytes, w->previous, round));
+        CHECK(holds_data(w, back, bytes, w->next, round));
+    }
+}
+
 /* The sizes lie on both sides of a slot, of a message that carries its data, and of a chunk. */
 void data_of_any_size_precedes_its_signal(world *w)
 {
-    static const size_t sizes[] = {0,       1,           16384,       16385, 48 * KIB, 48 * KIB + 1,
+    static const size_t sizes[] = {0,       1,           16383,       16384, 48 * KIB, 48 * KIB + 1,
                                    MIB + 1, 4 * MIB + 9, 17 * MIB + 3};
     remote_args args = new_args(w, &put_with_signal, 18 * MIB);
     args.value = 1;
@@ -222,11 +312,12 @@ void a_get_that_fails_gives_no_bytes_of_another(world *w)
     for (int i = 0; w->rank == 0 && i < IRIS_FIFO_SLOTS_; i++)
         LAUNCH(w, get_bytes, GRID(1, 1), args, NULL);
     if (w->rank == 0) {
+        CHECK(word_at(w, args.signal, 0) == IRIS_OK);
         OK(iris_memset(w->ctx, args.to, 0, args.bytes, 0, NULL));
         args.from += HEAP_BYTES;
         FAILS(iris_launch(w->ctx, &get_bytes, GRID(1, 1), &args, sizeof args, NULL),
               IRIS_ERR_ARGUMENT, "from rank 1 failed");
-        CHECK(holds_zeros(w, args.to, args.bytes));
+        CHECK(holds_zeros(w, args.to, args.bytes) && word_at(w, args.signal, 0) == IRIS_ERR_PEER);
     }
 }
 

@@ -110,11 +110,29 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         return FALLIBLE(SET(value, sim_processors()));
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
         return FALLIBLE(SET(value, 1 << 20));
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+        return FALLIBLE(SET(value, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE));
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return FALLIBLE(SET(value, 9));
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }
+}
+
+static atomic_int flushes;
+
+int standin_flushes(void)
+{
+    return flushes;
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
+                                    CUflushGPUDirectRDMAWritesScope scope)
+{
+    (void)scope;
+    RULE(target == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, "there is one target");
+    flushes++;
+    return IN_CONTEXT(SIM_OK);
 }
 
 CUresult cuDeviceCanAccessPeer(int *answer, CUdevice from, CUdevice to)

@@ -31,3 +31,6 @@ __attribute__((visibility("default"))) void standin_hold_stream(int device, void
 
 /* An address under which host code reaches device memory; any other address as it is. */
 __attribute__((visibility("default"))) void *standin_host_view(const void *pointer);
+
+/* How often adapters' writes to a GPU have been flushed. Only CUDA has it. */
+__attribute__((visibility("default"))) int standin_flushes(void);

@@ -53,11 +53,14 @@ crossing = [
   'each_collective_path_runs_twice', 'large_copies_tiles_and_third_party_copies_arrive',
   'pieces_from_outside_the_heap_precede_one_signal', 'a_team_renumbers_every_call',
   'messages_of_every_size_arrive',
+  'contended_atomics_lose_nothing',
+  'deferred_transfers_are_complete_after_a_quiet',
 ]
 crossing_on_stand_ins = crossing + [
   'a_graph_replays_with_new_data', 'data_precedes_its_signal_round_after_round',
   'hosts_signal_and_wait_on_streams', 'writes_and_reads_reach_every_pair',
   'rooted_and_uneven_calls_move_the_right_bytes',
+  'an_atomic_follows_puts_to_other_ranks',
 ]
 crossing_emulated = crossing + [
   'a_get_that_fails_gives_no_bytes_of_another', 'a_signal_follows_puts_to_other_ranks',

@@ -29,6 +29,7 @@ Test(abi, structs_that_may_grow_keep_their_fields_in_place)
     AT(iris_transfer_info, paths, 32);
     AT(iris_transfer_info, gpu_calls, 40);
     AT(iris_transfer_info, seconds, 64);
+    AT(iris_transfer_info, transport, 72);
     AT(iris_agent_event, peer, 8);
     AT(iris_agent_event, bytes, 24);
 }
@@ -76,12 +77,18 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     AT(iris_control_, tickets, 4672);
     AT(iris_control_, hosts_arrived, 4792);
     AT(iris_control_, settled, 4888);
+    AT(iris_control_, tasks_claimed, 4896);
     AT(iris_work_request_, local, 40);
     AT(iris_work_request_, second_peer, 68);
     AT(iris_fifo_slot_, posted, 72);
     AT(iris_fifo_slot_, taken, 88);
+    AT(iris_fifo_slot_, old, 96);
     SIZE(iris_fifo_slot_, 128);
     AT(iris_fifo_, requests, 128);
     AT(iris_fifo_, data, 16512);
-    SIZE(iris_fifo_, 2113664);
+    AT(iris_fifo_, failed, 24);
+    AT(iris_fifo_, tasks, 2113664);
+    AT(iris_task_queue_, tasks, 64);
+    AT(iris_task_, is_done, 32);
+    SIZE(iris_task_, 64);
 }

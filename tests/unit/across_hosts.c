@@ -49,6 +49,13 @@ Test(across_hosts, hosts_that_cannot_connect_fail_at_start_up)
                TWO_BY_TWO "--timeout 40 -x UCX_NET_DEVICES=lo $BUILD/bench/store_bench -z 1M");
 }
 
+Test(across_hosts, a_host_outside_the_job_gets_no_connection)
+{
+    need_hosts();
+    EXPECT_RUN(0, "stayed out",
+               HOSTS "--host 10.77.0.1,10.77.0.2,10.77.0.3 -n 3 " ON_HOSTS " stranger");
+}
+
 Test(across_hosts, data_crosses_the_network_once_a_host)
 {
     need_hosts();
@@ -76,7 +83,7 @@ Test(across_hosts, programs_run_over_ucx_or_say_why_not)
     EXPECT_RUN(2, "some ranks are not mapped", "$BUILD/bench/load_bench");
     EXPECT_RUN(0, "The result is right",
                "for example in message_passing jacobi gemm_all_scatter gemm_all_reduce "
-               "mixture_of_experts; do $BUILD/examples/$example 3 || exit; done");
+               "mixture_of_experts bucket_sort; do $BUILD/examples/$example 3 || exit; done");
     EXPECT_RUN(0, "other hosts: through UCX 1.", "$BUILD/tools/iris_info");
 }
 

@@ -7,8 +7,9 @@ TestSuite(programs, .fini = remove_folder);
 
 static void run_examples(const char *environment, const char *rank_counts)
 {
-    static const char *const examples[] = {"message_passing", "jacobi", "gemm_all_scatter",
-                                           "gemm_all_reduce", "mixture_of_experts"};
+    static const char *const examples[] = {"message_passing",    "jacobi",
+                                           "gemm_all_scatter",   "gemm_all_reduce",
+                                           "mixture_of_experts", "bucket_sort"};
     for (size_t i = 0; i < sizeof examples / sizeof *examples; i++)
         EXPECT_RUN(0, "The result is right",
                    "for ranks in %s; do %s $BUILD/examples/%s $ranks || exit; done", rank_counts,

@@ -9,6 +9,7 @@
 
 #define MOST_SENDING 16 /* packets that an endpoint has yet to hand to the network */
 #define MOST_LAZY 32
+#define SILENT_SECONDS 1.0
 
 /* Twice what a sender can have under way. */
 #define MOST_HELD_BYTES \
@@ -92,11 +93,20 @@ static iris_message *reserve(iris_channel *base, size_t bytes)
                             : NULL;
 }
 
+static bool can_be_direct(const iris_net_channel *channel)
+{
+    return channel->worker->ucx.context.lends_keys && channel->endpoint->ucx.is_rdma;
+}
+
 /* Small messages wait to share a packet until the end of the round, and lazy ones for longer. */
 static void send_message(iris_channel *base, iris_message *message)
 {
     iris_net_channel *channel = net_channel_of(base);
     iris_lease_write_clock(message);
+    if (message->type == IRIS_MESSAGE_WELCOME && can_be_direct(channel))
+        message->flags |= IRIS_FLAG_DIRECT;
+    else if (message->flags & IRIS_FLAG_DIRECT && message->type != IRIS_MESSAGE_REPLY)
+        iris_direct_note_request(&channel->direct, message);
     channel->filling->bytes += message->bytes;
     if (channel->filling->zero_copy.data) {
         channel->filling->halves[1].length = message->payload_bytes;
@@ -162,6 +172,10 @@ static void consume(iris_channel *base)
     iris_net_channel *channel = net_channel_of(base);
     const iris_message *message = (const iris_message *)channel->unread;
     iris_lease_read_clock(base, message);
+    if (message->type == IRIS_MESSAGE_WELCOME)
+        base->is_direct = message->flags & IRIS_FLAG_DIRECT && can_be_direct(channel);
+    else if (message->type == IRIS_MESSAGE_REPLY && message->flags & IRIS_FLAG_DIRECT)
+        iris_direct_note_reply(&channel->direct);
     channel->unread += message->bytes;
     channel->unread_bytes -= message->bytes;
 }
@@ -202,10 +216,8 @@ static void make_new(iris_net_channel *channel)
     const iris_net_channel old = *channel;
     *channel = (iris_net_channel){.base = old.base,
                                   .worker = old.worker,
-
                                   .other = old.other,
                                   .address = old.address,
-                                  .worker_address_bytes = old.worker_address_bytes,
                                   .queue_end = &channel->queue};
 }
 
@@ -224,6 +236,7 @@ static void hang_up(iris_net_channel *channel, enum iris_close_reason reason)
     tdelete(&channel->channel_id, &channel->worker->channels_by_id, iris_compare_keys);
     if ((*channel->place = channel->next))
         channel->next->place = channel->place;
+    iris_direct_end(&channel->direct);
     free_packets(channel->queue);
     free_packets(channel->early);
 }
@@ -246,6 +259,42 @@ static void reconnect(iris_channel *base, double unless_heard_since)
     make_new(channel);
 }
 
+/* A target that is answering will get to the post's requests, and then no key need be given up. */
+static bool is_fenced(iris_channel *base, const iris_fencing *fencing, double now)
+{
+    iris_net_channel *channel = net_channel_of(base);
+    const bool is_due =
+        close_reason(base, false) || !channel->endpoint ||
+        (now >= fencing->writes_expire_at && now >= channel->endpoint->heard_at + SILENT_SECONDS);
+    return iris_direct_fence(&channel->direct, fencing->ticket, is_due) &&
+           iris_lease_is_fenced(base, fencing, now);
+}
+
+static iris_status lend(iris_channel *base, iris_region *region, iris_bytes *key)
+{
+    iris_net_channel *channel = net_channel_of(base);
+    return iris_direct_offer(channel->worker, &channel->direct, region, key);
+}
+
+static iris_status start_move(iris_channel *base, const iris_message *request,
+                              uint64_t *refused_part)
+{
+    iris_net_channel *channel = net_channel_of(base);
+    if (!can_be_direct(channel) || close_reason(base, false) || channel->endpoint->ucx.failure)
+        return iris_fail(IRIS_ERR_UNSUPPORTED, "the connection has no RDMA");
+    return iris_direct_start(channel->endpoint, &channel->direct, request, refused_part);
+}
+
+static iris_status test_move(iris_channel *base)
+{
+    return iris_direct_test(&net_channel_of(base)->direct);
+}
+
+static const char *transport(iris_channel *base)
+{
+    return net_channel_of(base)->endpoint->ucx.transport;
+}
+
 static const iris_channel_ops network_ops = {.path = IRIS_PATH_NETWORK,
                                              .needs_progress_thread = true,
                                              .acks_notifications = true,
@@ -258,10 +307,14 @@ static const iris_channel_ops network_ops = {.path = IRIS_PATH_NETWORK,
                                              .close_reason = close_reason,
                                              .close = close_channel,
                                              .stamp = iris_lease_stamp,
-                                             .is_fenced = iris_lease_is_fenced,
+                                             .is_fenced = is_fenced,
+                                             .transport = transport,
                                              .renew = iris_lease_renew,
                                              .needs_round_trip = iris_lease_needs_round_trip,
                                              .attach = attach,
+                                             .lend = lend,
+                                             .start_move = start_move,
+                                             .test_move = test_move,
                                              .reconnect = reconnect};
 
 iris_net_channel *iris_net_channel_create(iris_net_worker *worker, const iris_agent_id *other)

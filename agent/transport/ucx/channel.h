@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/core/challenge.h"
-#include "agent/transport/ucx/endpoint.h"
+#include "agent/transport/ucx/direct.h"
 
 enum iris_net_channel_state {
     IRIS_CHANNEL_NEW,
@@ -21,7 +21,6 @@ typedef struct iris_net_channel {
     enum iris_close_reason close_reason;
     iris_agent_id other;
     iris_network_address *address;
-    size_t worker_address_bytes;
     iris_secret key;
     iris_challenge challenge;
     double hello_at;
@@ -35,6 +34,7 @@ typedef struct iris_net_channel {
     bool reads_from_queue;
     iris_packet *queue, **queue_end, *early; /* the last have overtaken others */
     size_t held_bytes;
+    iris_direct direct;
 } iris_net_channel;
 
 iris_net_channel *iris_net_channel_create(iris_net_worker *worker, const iris_agent_id *other);

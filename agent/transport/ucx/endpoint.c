@@ -6,6 +6,7 @@
 #define MOST_SPARES 32
 
 /* The other agent's last packets may come on another connection than the one that failed. */
+#define SECONDS_TO_CONNECT 2.0
 #define FAILURE_GRACE 5e-3
 #define DISCONNECT_SECONDS 1.0
 #define REVOKE_GRACE 0.25
@@ -35,7 +36,7 @@ void iris_packet_attach(iris_net_worker *worker, iris_packet *packet, iris_zero_
 
 /* Packets whose regions are still there move on to the present epoch. If one is stuck with
  * deregistered memory, its endpoint is closed. */
-static void review_zero_copies(iris_net_worker *worker, iris_step *round)
+uint64_t iris_packets_review(iris_net_worker *worker, iris_step *round)
 {
     const _Atomic uint64_t *generations = worker->agent->memory.generations;
     const uint64_t epoch = atomic_load(&generations[0]);
@@ -52,7 +53,7 @@ static void review_zero_copies(iris_net_worker *worker, iris_step *round)
         earliest =
             earliest && earliest < packet->zero_copy_epoch ? earliest : packet->zero_copy_epoch;
     }
-    worker->agent->zero_copy_epoch = earliest;
+    return earliest;
 }
 
 void iris_packet_return(iris_net_worker *worker, iris_packet *packet)
@@ -78,8 +79,14 @@ static void note_failure(iris_net_endpoint *endpoint, ucs_status_t code)
     if (endpoint->failed_at != 0 || endpoint->close_reason)
         return;
     endpoint->failed_at = iris_now();
-    iris_agent_log(endpoint->worker->agent, IRIS_LOG_INFO, "a connection ended: %s",
-                   iris_ucx.status_string(code));
+    /* A peer that is gone gets its event. Anything else is for the user to mend. */
+    const bool is_plain =
+        endpoint->ucx.ucx || code == UCS_ERR_NOT_CONNECTED || code == UCS_ERR_CONNECTION_RESET;
+    const iris_first_error earlier = iris_error_save();
+    (void)iris_fail_ucx(code, "a connection");
+    iris_agent_log(endpoint->worker->agent, is_plain ? IRIS_LOG_INFO : IRIS_LOG_WARN, "%s",
+                   iris_error_text());
+    iris_error_restore(&earlier);
 }
 
 static void on_failure(iris_endpoint *endpoint)
@@ -94,11 +101,16 @@ void iris_net_endpoint_give_up(iris_net_endpoint *endpoint)
     endpoint->is_retired = false;
 }
 
+static bool must_stay_open(const iris_net_endpoint *endpoint)
+{
+    return endpoint->ucx.ucx && !endpoint->ucx.is_rdma && iris_quirk_keeps_endpoints();
+}
+
 /* Gives it up, but may leave it open until UCX finds it dead. */
 static void retire(iris_net_endpoint *endpoint)
 {
     iris_net_endpoint_give_up(endpoint);
-    endpoint->is_retired = endpoint->failed_at == 0 && iris_quirk_keeps_endpoints();
+    endpoint->is_retired = endpoint->failed_at == 0 && must_stay_open(endpoint);
 }
 
 static bool leads_to(const iris_net_endpoint *endpoint, const uint64_t incarnation[2])
@@ -108,7 +120,9 @@ static bool leads_to(const iris_net_endpoint *endpoint, const uint64_t incarnati
 
 void iris_net_endpoint_replace(iris_net_endpoint *endpoint)
 {
-    if (endpoint->heard_at != 0 || !iris_quirk_keeps_endpoints())
+    /* With a timeout shorter than connecting takes, starting again each time would never end. */
+    const bool is_connecting = iris_now() < endpoint->made_at + SECONDS_TO_CONNECT;
+    if (endpoint->heard_at != 0 || !(is_connecting || must_stay_open(endpoint)))
         retire(endpoint);
 }
 
@@ -120,22 +134,20 @@ static iris_net_endpoint *working_endpoint(iris_net_worker *worker, const uint64
     return endpoint;
 }
 
-/* No endpoint may be opened inside UCX's handler, so one that answers a hello is opened at the end
- * of the round. */
 static iris_status create_endpoint(iris_net_worker *worker, const uint64_t incarnation[2],
-                                   iris_bytes worker_address, bool is_answer,
+                                   const void *worker_address, bool is_answer,
                                    iris_net_endpoint **out)
 {
-    iris_net_endpoint *endpoint = malloc(sizeof *endpoint + worker_address.count);
+    iris_net_endpoint *endpoint = malloc(sizeof *endpoint);
     if (!endpoint)
         return iris_fail_no_memory();
-    *endpoint = (iris_net_endpoint){{.on_failure = on_failure}, worker,
-                                    worker->endpoints,          {incarnation[0], incarnation[1]},
-                                    ++worker->last_number,      .is_unopened = is_answer};
-    memcpy(endpoint->worker_address, worker_address.data, worker_address.count);
-    const iris_status status =
-        is_answer ? IRIS_OK
-                  : iris_endpoint_open(&worker->ucx, endpoint->worker_address, &endpoint->ucx);
+    *endpoint = (iris_net_endpoint){{.on_failure = on_failure, .is_answered = is_answer},
+                                    worker,
+                                    worker->endpoints,
+                                    {incarnation[0], incarnation[1]},
+                                    ++worker->last_number,
+                                    .made_at = iris_now()};
+    const iris_status status = iris_endpoint_open(&worker->ucx, worker_address, &endpoint->ucx);
     if (status == IRIS_OK)
         *out = worker->endpoints = endpoint;
     else
@@ -143,20 +155,8 @@ static iris_status create_endpoint(iris_net_worker *worker, const uint64_t incar
     return status;
 }
 
-static void open_if_unopened(iris_net_endpoint *endpoint)
-{
-    if (endpoint->is_unopened && !endpoint->close_reason &&
-        iris_endpoint_open(&endpoint->worker->ucx, endpoint->worker_address, &endpoint->ucx) !=
-            IRIS_OK) {
-        iris_agent_log(endpoint->worker->agent, IRIS_LOG_WARN, "dropped a caller: %s",
-                       iris_error_text());
-        iris_net_endpoint_give_up(endpoint);
-    }
-    endpoint->is_unopened = false;
-}
-
 iris_status iris_net_endpoint_to(iris_net_worker *worker, const uint64_t incarnation[2],
-                                 iris_bytes worker_address, uint64_t other_number,
+                                 const void *worker_address, uint64_t other_number,
                                  iris_net_endpoint **out)
 {
     iris_net_endpoint *endpoint = working_endpoint(worker, incarnation);
@@ -215,21 +215,19 @@ void iris_net_endpoint_send(iris_net_endpoint *endpoint, iris_packet *packet)
 
 void iris_net_endpoints_progress(iris_net_worker *worker, iris_step *round)
 {
-    review_zero_copies(worker, round);
     for (iris_net_endpoint **place = &worker->endpoints, *endpoint; (endpoint = *place);) {
         if (endpoint->failed_at != 0 && round->now >= endpoint->failed_at + FAILURE_GRACE)
             iris_net_endpoint_give_up(endpoint);
         else if (endpoint->failed_at != 0)
             iris_step_due(round, endpoint->failed_at + FAILURE_GRACE);
-        open_if_unopened(endpoint);
         if (endpoint->close_reason)
             iris_endpoint_cancel_held(&endpoint->ucx);
-        iris_endpoint_release_held(&endpoint->ucx);
         if (endpoint->close_reason && !endpoint->is_retired && endpoint->ucx.handle) {
             iris_endpoint_abort(&endpoint->ucx);
             round->moved = true;
         }
-        if (!endpoint->ucx.handle && !endpoint->channels && !endpoint->sending) {
+        if (!endpoint->ucx.handle && !endpoint->channels && !endpoint->sending &&
+            !endpoint->moves) {
             *place = endpoint->next;
             free(endpoint);
         } else {
@@ -241,7 +239,7 @@ void iris_net_endpoints_progress(iris_net_worker *worker, iris_step *round)
 static bool is_settled(const iris_net_worker *worker)
 {
     for (const iris_net_endpoint *endpoint = worker->endpoints; endpoint; endpoint = endpoint->next)
-        if ((endpoint->sending && !endpoint->is_retired) ||
+        if (endpoint->moves || (endpoint->sending && !endpoint->is_retired) ||
             (endpoint->disconnects_awaited && !endpoint->close_reason && endpoint->failed_at == 0))
             return false;
     return true;
@@ -251,8 +249,6 @@ static void settle(iris_net_worker *worker)
 {
     for (const double end = iris_now() + DISCONNECT_SECONDS;
          !is_settled(worker) && iris_now() < end;) {
-        for (iris_net_endpoint *endpoint = worker->endpoints; endpoint; endpoint = endpoint->next)
-            iris_endpoint_release_held(&endpoint->ucx);
         if (!iris_worker_progress(&worker->ucx) && !is_settled(worker) &&
             iris_worker_arm(&worker->ucx))
             iris_worker_sleep(&worker->ucx, FAILURE_GRACE);
@@ -260,10 +256,11 @@ static void settle(iris_net_worker *worker)
 }
 
 /* Peers get a moment to answer the disconnects, so that they do not take this agent for dead. */
-void iris_net_endpoints_end(iris_net_worker *worker)
+void iris_net_endpoints_close(iris_net_worker *worker)
 {
     bool is_stuck = false;
     settle(worker);
+    iris_worker_flush(&worker->ucx);
     for (const iris_net_endpoint *endpoint = worker->endpoints; endpoint; endpoint = endpoint->next)
         is_stuck |= endpoint->is_retired || endpoint->sending || endpoint->disconnects_awaited;
     if (is_stuck)
@@ -273,8 +270,10 @@ void iris_net_endpoints_end(iris_net_worker *worker)
         iris_endpoint_abort(&endpoint->ucx);
     }
     settle(worker);
-    if (!iris_worker_destroy(&worker->ucx))
-        iris_agent_log(worker->agent, IRIS_LOG_WARN, IRIS_STUCK_WORKER);
+}
+
+void iris_net_endpoints_free(iris_net_worker *worker)
+{
     for (iris_net_endpoint *endpoint = worker->endpoints, *next; endpoint; endpoint = next) {
         next = endpoint->next;
         free(endpoint);

@@ -49,20 +49,18 @@ typedef struct iris_net_endpoint {
     uint64_t incarnation[2];
     /* Each agent numbers its endpoints, so that the other learns when one was replaced. */
     uint64_t number, other_number;
-    size_t channels, sending, disconnects_awaited;
+    size_t channels, sending, moves, disconnects_awaited;
     uint64_t wireup_channel; /* the last that has sent a hello, which may be gone */
-    double heard_at, failed_at;
+    double made_at, heard_at, failed_at;
     enum iris_close_reason close_reason; /* of its channels, once it is broken */
     bool is_retired;                     /* it is broken, but stays open in UCX */
-    bool is_unopened;
-    unsigned char worker_address[];
 } iris_net_endpoint;
 
 /* How an agent is reached. */
 typedef struct iris_network_address {
     iris_secret pass;        /* only holders of the metadata may connect */
     iris_secret fingerprint; /* of the shared key */
-    unsigned char worker[];
+    unsigned char worker[];  /* with its secret masked, so that it takes the key too */
 } iris_network_address;
 
 /* Only the progress thread uses it, and all that hangs from it. */
@@ -78,13 +76,19 @@ typedef struct iris_net_worker {
     size_t handshake_count; /* targets' ends that await their proof */
     iris_packet *spares, *zero_copy_packets;
     size_t spare_count;
+    /* See direct.h. */
+    struct iris_pinning *pinnings;
+    void *pinned; /* by generation */
+    bool has_retired_pinnings;
+    uint64_t reviewed_epoch;
+    struct iris_move *moves;
     iris_step *round; /* NULL while the agent ends */
 } iris_net_worker;
 
 /* The endpoint to an agent, which is made if there is none that works. `other_number` is 0 if it
  * is not known. */
 iris_status iris_net_endpoint_to(iris_net_worker *worker, const uint64_t incarnation[2],
-                                 iris_bytes worker_address, uint64_t other_number,
+                                 const void *worker_address, uint64_t other_number,
                                  iris_net_endpoint **out);
 
 /* It is closed at the end of the round. */
@@ -103,5 +107,11 @@ void iris_packet_attach(iris_net_worker *worker, iris_packet *packet, iris_zero_
 /* Takes the packet. A failure breaks the endpoint. */
 void iris_net_endpoint_send(iris_net_endpoint *endpoint, iris_packet *packet);
 
+/* Returns the epoch of the oldest memory that packets are sent from, or 0. */
+uint64_t iris_packets_review(iris_net_worker *worker, iris_step *round);
+
 void iris_net_endpoints_progress(iris_net_worker *worker, iris_step *round);
-void iris_net_endpoints_end(iris_net_worker *worker);
+
+/* The worker is destroyed between these two. */
+void iris_net_endpoints_close(iris_net_worker *worker);
+void iris_net_endpoints_free(iris_net_worker *worker);

@@ -19,6 +19,13 @@ static iris_secret channel_key(const iris_agent *agent, const iris_network_addre
     return iris_prove(&agent->key, "line", IRIS_BYTES_OF(target->pass), IRIS_BYTES_OF(either_end));
 }
 
+void iris_mask_address(const iris_secret *key, const iris_secret *salt, unsigned char *address)
+{
+    const iris_secret mask = iris_prove(key, "address", IRIS_BYTES_OF(*salt), (iris_bytes){0});
+    for (size_t i = 0; i < sizeof(iris_proof); i++)
+        address[i] ^= mask.bytes[i];
+}
+
 static iris_challenge *new_challenge(iris_net_channel *channel, iris_secret key)
 {
     channel->key = key;
@@ -52,9 +59,8 @@ iris_status iris_send_hello(iris_net_channel *channel)
     uint64_t channel_id;
     IRIS_TRY(iris_secret_random(&random));
     memcpy(&channel_id, &random, sizeof channel_id);
-    IRIS_TRY(iris_net_endpoint_to(
-        worker, channel->other.incarnation,
-        (iris_bytes){channel->address->worker, channel->worker_address_bytes}, 0, &endpoint));
+    IRIS_TRY(iris_net_endpoint_to(worker, channel->other.incarnation, channel->address->worker, 0,
+                                  &endpoint));
     IRIS_TRY(iris_net_channel_list(channel, endpoint, channel_id << 1));
     const iris_secret key = channel_key(worker->agent, channel->address, channel->channel_id);
 
@@ -63,6 +69,9 @@ iris_status iris_send_hello(iris_net_channel *channel)
     iris_put_number(&body, endpoint->number);
     const iris_status status = iris_challenge_begin(new_challenge(channel, key), &body);
     iris_put_bytes(&body, worker->ucx.address, worker->ucx.address_bytes);
+    if (!body.failed)
+        iris_mask_address(&key, &channel->challenge.nonces[0],
+                          body.data + body.bytes - worker->ucx.address_bytes);
     const iris_secret proof = hello_proof(&key, body.data, body.bytes);
     iris_put_raw(&body, &proof, sizeof proof);
     return send_if(status, channel, IRIS_PACKET_HELLO, &body);
@@ -75,10 +84,17 @@ static iris_status answer_hello(iris_net_channel *channel, uint64_t channel_id, 
     const uint64_t number = iris_take_number(body, UINT64_MAX);
     IRIS_TRY(iris_challenge_respond(&channel->challenge, body, answer));
     const iris_reader address = iris_take_bytes(body, IRIS_MAX_NETWORK_ADDRESS);
-    if (body->failed || !number || !address.left)
+    if (body->failed || !number || !iris_address_is_sound(address.data, address.left))
         return iris_fail(IRIS_ERR_MISMATCH, "its hello is malformed");
-    IRIS_TRY(iris_net_endpoint_to(channel->worker, channel->other.incarnation,
-                                  (iris_bytes){address.data, address.left}, number, &endpoint));
+    unsigned char *plain = malloc(address.left);
+    if (!plain)
+        return iris_fail_no_memory();
+    iris_mask_address(&channel->key, &channel->challenge.nonces[0],
+                      memcpy(plain, address.data, address.left));
+    const iris_status status =
+        iris_net_endpoint_to(channel->worker, channel->other.incarnation, plain, number, &endpoint);
+    free(plain);
+    IRIS_TRY(status);
     IRIS_TRY(iris_net_channel_list(channel, endpoint, channel_id));
     channel->worker->handshake_count++;
     iris_put_raw(answer, &endpoint->number, sizeof endpoint->number);

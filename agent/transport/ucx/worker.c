@@ -1,6 +1,5 @@
 /* The agent's UCX worker. */
 #include "agent/transport/ucx/handshake.h"
-#include "lib/ucx/interface.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,15 +60,17 @@ static iris_status make_address(iris_net_worker *worker)
     worker->agent->network_address = (iris_bytes){worker->address, bytes};
     worker->address->fingerprint = iris_key_fingerprint(worker->agent, &worker->agent->id);
     memcpy(worker->address->worker, ucx->address, ucx->address_bytes);
-    return iris_secret_random(&worker->address->pass);
+    IRIS_TRY(iris_secret_random(&worker->address->pass));
+    iris_mask_address(&worker->agent->key, &worker->address->pass, worker->address->worker);
+    return IRIS_OK;
 }
 
 iris_status iris_network_open(iris_agent *agent, const char *name, iris_acceptor *accept,
                               int *descriptor)
 {
-    iris_interface interface;
-    IRIS_TRY(iris_interface_find(name, &interface));
-    if (!interface.is_loopback && !agent->has_key)
+    iris_network network;
+    IRIS_TRY(iris_network_find(name, &network));
+    if (!network.is_loopback && !agent->has_key)
         return iris_fail_keyless();
     IRIS_TRY(iris_crypto_load());
     iris_net_worker *worker = agent->network = calloc(1, sizeof *worker);
@@ -77,8 +78,13 @@ iris_status iris_network_open(iris_agent *agent, const char *name, iris_acceptor
         return iris_fail_no_memory();
     worker->agent = agent;
     worker->accept = accept;
-    const iris_tcp_style tcp = {IRIS_PACKET_SEGMENT, .zero_copy_from = "inf"};
-    IRIS_TRY(iris_worker_create(name, tcp, &worker->ucx));
+    const iris_worker_style style = {IRIS_PACKET_SEGMENT, .zero_copy_from = "inf",
+                                     .lends_keys = true};
+    iris_ports ports = {""};
+    if (!network.is_loopback)
+        IRIS_TRY(iris_ports_find(&ports));
+    iris_network_add_devices(&network, &ports);
+    IRIS_TRY(iris_worker_create(&network, style, &worker->ucx));
     IRIS_TRY(iris_worker_listen(&worker->ucx, on_packet, worker));
     *descriptor = worker->ucx.descriptor;
     return make_address(worker);
@@ -90,7 +96,11 @@ void iris_network_end(iris_agent *agent)
     worker->round = NULL;
     while (worker->channels)
         worker->channels->base.ops->close(&worker->channels->base, IRIS_CLOSED_LEFT);
-    iris_net_endpoints_end(worker);
+    iris_net_endpoints_close(worker);
+    iris_pinnings_end(worker);
+    if (!iris_worker_destroy(&worker->ucx))
+        iris_agent_log(agent, IRIS_LOG_WARN, IRIS_STUCK_WORKER);
+    iris_net_endpoints_free(worker);
     free(worker->address);
     free(worker);
 }
@@ -107,13 +117,15 @@ iris_status iris_network_connect(iris_agent *agent, const iris_metadata *metadat
     const iris_secret fingerprint = iris_key_fingerprint(agent, &metadata->id);
     if (!iris_secrets_match(&fingerprint, &address->fingerprint))
         return iris_fail(IRIS_ERR_MISMATCH, "the two agents do not have the same key");
+    if (!iris_address_is_sound(address->worker, metadata->network_address_bytes - sizeof *address))
+        return iris_fail(IRIS_ERR_ARGUMENT, "the address in its metadata is malformed");
     iris_net_channel *channel = iris_net_channel_create(agent->network, &metadata->id);
     if (!channel || !(channel->address = malloc(metadata->network_address_bytes))) {
         free(channel);
         return iris_fail_no_memory();
     }
     memcpy(channel->address, address, metadata->network_address_bytes);
-    channel->worker_address_bytes = metadata->network_address_bytes - sizeof *address;
+    iris_mask_address(&agent->key, &address->pass, channel->address->worker);
     *out = &channel->base;
     return IRIS_OK;
 }
@@ -146,6 +158,9 @@ void iris_network_send(iris_agent *agent, iris_step *round)
         else if (channel->filling && (channel->is_urgent || round->then_sleep))
             iris_net_channel_flush(channel);
     }
+    const uint64_t sent_from = iris_packets_review(worker, round);
+    const uint64_t pinned_from = iris_pinnings_review(worker, round);
+    agent->zero_copy_epoch = sent_from - 1 < pinned_from - 1 ? sent_from : pinned_from;
     iris_net_endpoints_progress(worker, round);
     if (round->then_sleep && !round->moved && !iris_worker_arm(&worker->ucx))
         iris_step_due(round, round->now);

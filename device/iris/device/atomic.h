@@ -3,7 +3,14 @@
  * All work on 32- and 64-bit integers. Load, store, add, min, max and xchg also work on float and
  * double. Each but the store returns the value that was there before. Integers wrap around. Float
  * min and max ignore a NaN unless both values are NaN. On NVIDIA GPUs, adding floats flushes
- * subnormals to zero, as atomicAdd does. */
+ * subnormals to zero, as atomicAdd does.
+ *
+ * They reach every rank, and are atomic against that rank's own kernels. On one that is not mapped,
+ * each takes a round trip. If that fails, a cas gives `expected` and the others give zero, and the
+ * host's next call says why.
+ *
+ * One that releases at system scope first waits for the rank's earlier puts and signals to arrive.
+ * Unlike a signal, it is made even if one of those has failed. */
 #ifndef IRIS_DEVICE_ATOMIC_H
 #define IRIS_DEVICE_ATOMIC_H
 

@@ -5,9 +5,8 @@
 #ifndef IRIS_DEVICE_PROXY_H
 #define IRIS_DEVICE_PROXY_H
 
-#include <iris/device/copy_lanes.h>
 #include <iris/device/group.h>
-#include <iris/device/translate.h>
+#include <iris/device/tasks.h>
 
 /* That includes a peer which does not exist. iris_submit_() refuses it, at no cost to the path for
  * mapped peers. */
@@ -55,14 +54,17 @@ IRIS_FUNCTION void iris_add_signal_(const iris_device *dev, iris_work_request_ *
 }
 
 /* Returns whether the count was reached. */
-IRIS_FUNCTION int iris_await_host_(const iris_device *dev, const uint64_t *count, uint64_t least)
+IRIS_SLOW_FUNCTION_ int iris_await_host_(const iris_device *dev, const uint64_t *count,
+                                         uint64_t least)
 {
     /* The host takes microseconds, so a GPU sleeps from the start and needs no counter. */
     for (uint64_t polls = 1;
          iris_load64_(count, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) < least &&
          !iris_load32_(&dev->root_status_page_->proxy_is_stuck, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
-         polls++)
+         polls++) {
+        iris_help_proxy_(dev);
         iris_pause_(dev, IRIS_TARGET_CPU ? polls : UINT64_MAX);
+    }
     return iris_load64_(count, IRIS_ACQUIRE, IRIS_SCOPE_SYSTEM) >= least;
 }
 
@@ -120,16 +122,18 @@ IRIS_FUNCTION uint64_t iris_take_slot_(const iris_device *dev, const iris_work_r
     return ticket;
 }
 
-IRIS_FUNCTION void iris_fifo_push_(const iris_device *dev, uint32_t kind, uint64_t ticket)
+/* Returns false if it has waited for the request in vain. */
+IRIS_FUNCTION int iris_fifo_push_(const iris_device *dev, uint32_t kind, uint64_t ticket)
 {
     iris_fifo_slot_ *request = iris_request_at_(dev, ticket);
-    if (!(kind & IRIS_WORK_PAIRWISE_))
+    if (!(kind & (IRIS_WORK_PAIRWISE_ | IRIS_WORK_ATOMIC_)))
         iris_rmw64_(IRIS_RMW_MAX_, &dev->root_control_->to_settle, ticket + 1, IRIS_RELAXED,
                     IRIS_SCOPE_DEVICE);
     iris_store64_(&request->posted, ticket + 1, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
     iris_serve_(dev);
-    if (kind & (IRIS_WORK_GET_ | IRIS_WORK_DIRECT_) && !(kind & IRIS_WORK_PAIRWISE_))
-        iris_await_host_(dev, &request->done, ticket + 1);
+    return !(kind & (IRIS_WORK_GET_ | IRIS_WORK_DIRECT_)) ||
+           kind & (IRIS_WORK_PAIRWISE_ | IRIS_WORK_DEFERRED_) ||
+           iris_await_host_(dev, &request->done, ticket + 1);
 }
 
 /* Plainer than iris_copy_lanes_(): this is in every put, and must not cost its kernel registers. */
@@ -166,7 +170,7 @@ IRIS_FUNCTION void iris_request_together_(const iris_device *dev, const iris_wor
     if (ticket == IRIS_NO_TICKET_)
         return;
     char *data = dev->fifo_->data[ticket % IRIS_FIFO_SLOTS_];
-    if ((work->kind & ~(uint32_t)IRIS_WORK_PAIRWISE_) == IRIS_WORK_PUT_)
+    if ((work->kind & ~(uint32_t)(IRIS_WORK_PAIRWISE_ | IRIS_WORK_DEFERRED_)) == IRIS_WORK_PUT_)
         iris_copy_slot_(data, work->row_bytes, local, local_stride, work, team);
     iris_sync(team);
     if (leads)
@@ -219,7 +223,8 @@ IRIS_FUNCTION int iris_is_direct_(const iris_device *dev, const iris_work_reques
                                   const void *local)
 {
     const int reached = iris_host_reaches_(dev, local);
-    return (whole->row_bytes > IRIS_SLOT_BYTES_) & !iris_is_leader_(whole) & reached;
+    return (whole->row_bytes + !(whole->kind & IRIS_WORK_PAIRWISE_) > IRIS_SLOT_BYTES_) &
+           !iris_is_leader_(whole) & reached;
 }
 
 /* A row that passes through the ring is cut into columns of one slot each. */

@@ -50,6 +50,7 @@ typedef struct iris_status_page_ {
     uint64_t refused_address; /* its complement, or 0 */
     int32_t refused_peer;     /* or this rank */
     uint32_t open_messages;   /* 0 unless some are open and no kernel is moving them on */
+    uint64_t old;             /* the result of iris_host_atomic() */
 } iris_status_page_;
 
 /* iris_device.block_room_ has an entry for each granule of the heap: the bytes from its start to
@@ -80,7 +81,8 @@ typedef struct iris_control_ {
     uint32_t stages;
     int32_t signalled[IRIS_BARRIER_STAGES_], signallers[IRIS_BARRIER_STAGES_];
     uint64_t hosts_arrived[IRIS_BARRIER_STAGES_];
-    uint64_t settled; /* the tickets below this are known to have arrived */
+    uint64_t settled;       /* the tickets below this are known to have arrived */
+    uint32_t tasks_claimed; /* elects the one thread or block that does each task */
 } iris_control_;
 
 #define IRIS_FIFO_SLOTS_ 128
@@ -93,8 +95,18 @@ enum iris_work_kind_ {
     IRIS_WORK_FILL_ = 4,   /* with the byte in `value` */
     IRIS_WORK_DIRECT_ = 8, /* the data is at `local`, not in the slot */
     /* The library's own: ordered only with others to the same peer, and nobody waits for it. */
-    IRIS_WORK_PAIRWISE_ = 16
+    IRIS_WORK_PAIRWISE_ = 16,
+    IRIS_WORK_DEFERRED_ = 32, /* the kernel waits for it only in iris_quiet() */
+    /* With a get. The operand is `value`, and what a cas expects is `signal`. */
+    IRIS_WORK_ATOMIC_ = 64,
+    IRIS_WORK_RELEASE_ = 128, /* the atomic follows earlier requests to every rank */
+    /* Where a host call's `local` is, if neither in the heap nor in host memory. */
+    IRIS_WORK_ON_GPU_ = 1 << 16,
+    IRIS_WORK_ON_OTHER_GPU_ = 1 << 17
 };
+
+/* An atomic's `kind` has its iris_rmw_ in the byte that starts here. */
+#define IRIS_WORK_OP_SHIFT_ 8
 
 /* In the FIFO, the bits of `peer` from here up number the team, or are 0 for none. */
 #define IRIS_TEAM_SHIFT_ 16
@@ -116,16 +128,45 @@ typedef struct __attribute__((aligned(128))) iris_fifo_slot_ {
     uint64_t posted;
     uint64_t done;  /* well or badly */
     uint64_t taken; /* the kernel has copied a get's data out of the slot */
+    uint64_t old;   /* an atomic's result */
 } iris_fifo_slot_;
+
+#define IRIS_TASKS_ 64
+#define IRIS_TASK_BYTES_ 16384
+
+enum iris_task_kind_ {
+    IRIS_TASK_COPY_IN_,  /* from pinned memory, `value` bytes from the queue */
+    IRIS_TASK_COPY_OUT_, /* to there */
+    IRIS_TASK_SET_,
+    IRIS_TASK_ADD_,
+    IRIS_TASK_CAS_ /* which expects `old` */
+};
+
+/* Work on a GPU's memory, which the proxy leaves for a kernel. */
+typedef struct __attribute__((aligned(64))) iris_task_ {
+    int64_t offset; /* from the heap's base */
+    uint64_t value, old;
+    uint32_t kind, bytes, is_done;
+} iris_task_;
+
+/* Threads that wait may take the tasks below `offered`, which is at most `posted`. The counts wrap.
+ */
+typedef struct iris_task_queue_ {
+    uint32_t posted, offered;
+    iris_task_ tasks[IRIS_TASKS_];
+} iris_task_queue_;
 
 /* Host memory, like the status page. A ticket's slot is free once the one a lap before has retired.
  */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is fixed */
 typedef struct iris_fifo_ {
     uint64_t retired;
     uint64_t awaited; /* a hint that someone waits for this many to retire */
     void *server;
+    uint64_t failed; /* the highest ticket that has, plus one */
     iris_fifo_slot_ requests[IRIS_FIFO_SLOTS_];
     char data[IRIS_FIFO_SLOTS_][IRIS_SLOT_BYTES_];
+    iris_task_queue_ tasks;
 } iris_fifo_;
 
 #endif

@@ -46,7 +46,14 @@ enum iris_rmw_ {
     IRIS_RMW_MIN_,
     IRIS_RMW_MAX_,
     IRIS_RMW_SIGNED_MIN_,
-    IRIS_RMW_SIGNED_MAX_
+    IRIS_RMW_SIGNED_MAX_,
+    /* These are no primitives. They name the other atomics where those travel. */
+    IRIS_RMW_LOAD_,
+    IRIS_RMW_STORE_,
+    IRIS_RMW_CAS_,
+    IRIS_RMW_FLOAT_ADD_,
+    IRIS_RMW_FLOAT_MIN_,
+    IRIS_RMW_FLOAT_MAX_
 };
 
 /* Words that may overlay any type of their size. */

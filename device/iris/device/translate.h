@@ -1,9 +1,9 @@
 /* From a pointer into this rank's heap to the same place in a peer's.
  *
- * An access to a peer that is not mapped, or does not exist, is not made: a load gives zero, an
- * atomic any value, and the host's next call fails and names the peer. With -DIRIS_CHECK, the same
- * goes for a pointer that is misaligned or outside every block, and the host names the call and its
- * place too. */
+ * A load or a store to a peer that is not mapped, or any access to one that does not exist, is not
+ * made: a load gives zero, and the host's next call fails and names the peer. With -DIRIS_CHECK,
+ * the same goes for a pointer that is misaligned or outside every block, and the host names the
+ * call and its place too. */
 #ifndef IRIS_DEVICE_TRANSLATE_H
 #define IRIS_DEVICE_TRANSLATE_H
 
@@ -16,7 +16,7 @@
     ((IRIS_POINTER_TYPE_(ptr))iris_translate_at_(IRIS_VIEW_(dev), IRIS_SITE_("iris_translate"), \
                                                  ptr, peer))
 
-/* Whether loads, stores and atomics reach the peer. Puts, gets and signals reach every rank. */
+/* Whether loads and stores reach the peer. Atomics, puts, gets and signals reach every rank. */
 #define iris_is_mapped(dev, peer) iris_is_mapped_(IRIS_VIEW_(dev), peer)
 
 /* The tests of generated code make it 1, to see the path for mapped peers on its own. */
@@ -133,17 +133,5 @@ IRIS_FUNCTION void *iris_translate_at_(const iris_device *dev, iris_site_ site, 
                ? iris_translate_(dev, ptr, peer)
                : (void *)(dev->heap_ + dev->deltas_[IRIS_MAX_MAPPED]);
 }
-
-IRIS_FUNCTION void *iris_reach_(const iris_device *dev, iris_site_ site, const void *ptr,
-                                size_t bytes, int peer)
-{
-    return iris_admit_(dev, site, ptr, bytes, bytes, peer) ? iris_translate_(dev, ptr, peer)
-                                                           : (void *)&dev->control_->sink;
-}
-
-/* For an atomic: the peer's copy of the element at `ptr`, or the sink if that is refused. */
-#define IRIS_REACH_(call, dev, ptr, peer)                                                        \
-    ((IRIS_POINTER_TYPE_(ptr))iris_reach_(IRIS_VIEW_(dev), IRIS_SITE_(call), ptr, sizeof *(ptr), \
-                                          peer))
 
 #endif

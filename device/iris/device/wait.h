@@ -87,6 +87,8 @@ IRIS_FUNCTION iris_status iris_check_status_page_(const iris_device *dev, uint64
     iris_status_page_ *status_page = dev->status_page_;
     if (iris_load32_(&status_page->rank_is_gone, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
         return IRIS_ERR_PEER;
+    while (!IRIS_ALL_MAPPED_ && dev->fifo_ && iris_help_proxy_(dev))
+        continue;
     if (dev->timeout_ == 0)
         return IRIS_OK;
     const uint64_t now = iris_load64_(&status_page->clock, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);

@@ -1,5 +1,5 @@
 /* Peers. An agent starts transfers and sends notifications only to peers that it has added, from
- * their metadata. It serves any agent of the same user, or on other hosts with the same key,
+ * their metadata. It serves any agent of the same user, or through the network with the same key,
  * without adding it, and is always its own peer.
  *
  * When the connection to another host breaks, its transfers fail, and the next post connects again.

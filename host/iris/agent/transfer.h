@@ -119,11 +119,15 @@ typedef struct iris_transfer_info {
     double posted_at;    /* seconds on CLOCK_MONOTONIC */
     double post_seconds; /* spent in the call that posted it */
     double seconds;      /* from posting to the end; 0 until then */
+    /* What carries messages to the peer: "shm", or UCX's transport and device, such as "tcp/eth0"
+     * or "rc_mlx5/mlx5_0:1". It is empty until the peer has answered. */
+    char transport[64];
+    uint64_t direct_bytes; /* that RDMA adapters moved between the regions, without any copy */
 } iris_transfer_info;
 
-#define IRIS_TRANSFER_INFO_INIT                               \
-    {                                                         \
-        sizeof(iris_transfer_info), 0, 0, 0, 0, 0, 0, 0, 0, 0 \
+#define IRIS_TRANSFER_INFO_INIT                                      \
+    {                                                                \
+        sizeof(iris_transfer_info), 0, 0, 0, 0, 0, 0, 0, 0, 0, "", 0 \
     }
 
 IRIS_API iris_status iris_transfer_get_info(iris_transfer *transfer, iris_transfer_info *info);

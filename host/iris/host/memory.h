@@ -38,6 +38,30 @@ IRIS_API iris_status iris_write_signal(iris_context *ctx, void *remote, const vo
 IRIS_API iris_status iris_wait_signal(iris_context *ctx, const uint64_t *signal, iris_cmp cmp,
                                       uint64_t value, iris_stream stream);
 
+/* As in <iris/device.h>. Integers wrap, so an add also subtracts. Floats have no cas, and, or or
+ * xor. */
+typedef enum iris_atomic_op {
+    IRIS_ATOMIC_LOAD = 0xd00,
+    IRIS_ATOMIC_STORE,
+    IRIS_ATOMIC_XCHG,
+    IRIS_ATOMIC_CAS,
+    IRIS_ATOMIC_ADD,
+    IRIS_ATOMIC_AND,
+    IRIS_ATOMIC_OR,
+    IRIS_ATOMIC_XOR,
+    IRIS_ATOMIC_MIN,
+    IRIS_ATOMIC_MAX
+} iris_atomic_op;
+
+/* One atomic on the peer's copy of `remote`, which acquires and releases at system scope, and is
+ * complete on return. It reaches every rank, and is atomic against all kernels. The type has 32 or
+ * 64 bits, and the next three point to one such element in host memory. A load needs no `value`,
+ * and only a cas `expected`. `old` gets what was there before, unless it is NULL or this is a
+ * store. */
+IRIS_API iris_status iris_host_atomic(iris_context *ctx, iris_atomic_op op, iris_dtype type,
+                                      void *remote, const void *value, const void *expected,
+                                      void *old, int peer);
+
 /* Fills `bases`, which has room for `count` >= iris_num_ranks() entries, with the address of each
  * rank's heap as this rank sees it. For kernels in other languages: the peer's copy of `ptr` is at
  * ptr - bases[rank] + bases[peer]. The entry of a rank that is not mapped faults. */
