@@ -278,6 +278,7 @@ static PyMethodDef methods[] = {
     {"kernel_table", iris_py_kernel_table, METH_NOARGS},
     {"move", iris_py_move, METH_VARARGS},
     {"signal", iris_py_signal, METH_VARARGS},
+    {"atomic", iris_py_atomic, METH_VARARGS},
     {"barrier", iris_py_barrier, METH_NOARGS},
     {"sync", iris_py_sync, METH_O},
     {"host_broadcast", iris_py_host_broadcast, METH_VARARGS},

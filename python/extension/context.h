@@ -89,6 +89,7 @@ PyObject *iris_py_peer_buffer(PyObject *self, PyObject *args);
 PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused);
 PyObject *iris_py_move(PyObject *self, PyObject *args);
 PyObject *iris_py_signal(PyObject *self, PyObject *args);
+PyObject *iris_py_atomic(PyObject *self, PyObject *args);
 
 PyObject *iris_py_barrier(PyObject *self, PyObject *unused);
 PyObject *iris_py_sync(PyObject *self, PyObject *stream);

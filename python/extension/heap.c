@@ -248,3 +248,36 @@ PyObject *iris_py_signal(PyObject *self, PyObject *args)
     Py_DECREF(flag.keeper);
     return result;
 }
+
+/* The operands and the result are one element each, as bytes. */
+PyObject *iris_py_atomic(PyObject *self, PyObject *args)
+{
+    iris_py_context *context = (iris_py_context *)self;
+    PyObject *array, *result = NULL;
+    const char *value, *expected;
+    Py_ssize_t bytes, expected_bytes;
+    int op, peer;
+    unsigned long long stream;
+    iris_py_span word;
+    if (!PyArg_ParseTuple(args, "Oiy#y#O&K", &array, &op, &value, &bytes, &expected,
+                          &expected_bytes, iris_py_to_rank, &peer, &stream) ||
+        iris_py_get_span(array, "remote", IRIS_PY_TYPED, &word) < 0)
+        return NULL;
+    iris_py_call call;
+    uint64_t old = 0;
+    if (!word.dtype || word.bytes * 8 != word.dtype->bits || word.bytes != (size_t)bytes ||
+        expected_bytes != bytes) {
+        iris_py_fail(IRIS_ERR_ARGUMENT, "an atomic takes one element, such as counts[i:i+1]");
+    } else if (iris_py_begin(&call, context, false) == 0) {
+        iris_status status =
+            stream ? iris_stream_sync(context->ctx, (iris_stream)(uintptr_t)stream) : IRIS_OK;
+        if (status == IRIS_OK)
+            status = iris_host_atomic(context->ctx, (iris_atomic_op)op,
+                                      (iris_dtype)word.dtype->reducible_as, word.address, value,
+                                      expected, &old, peer);
+        if (iris_py_end(&call, status) == 0)
+            result = PyBytes_FromStringAndSize((const char *)&old, bytes);
+    }
+    Py_DECREF(word.keeper);
+    return result;
+}

@@ -23,8 +23,8 @@ _IN_PLACE = {_operators.write: 0, _operators.read: 1, _operators.signal: 0}
 
 
 @torch.compiler.disable
-def call_between_graphs(call: Callable[..., None], *arguments: Any) -> None:
-    call(*arguments)
+def call_between_graphs(call: Callable[..., Any], *arguments: Any) -> Any:
+    return call(*arguments)
 
 
 @torch.compiler.assume_constant_result

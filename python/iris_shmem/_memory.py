@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 import sys
 import zlib
 from collections.abc import Callable
@@ -24,6 +25,11 @@ SIGNAL_OPS = {name: constants[f"IRIS_SIGNAL_{name.upper()}"] for name in ("set",
 COMPARISONS = {
     name: constants[f"IRIS_CMP_{name.upper()}"] for name in ("eq", "ne", "gt", "ge", "lt", "le")
 }
+_ATOMIC_OPS = {
+    name: constants[f"IRIS_ATOMIC_{name.upper()}"]
+    for name in ("add", "and", "or", "xor", "min", "max", "xchg", "cas", "load")
+}
+_ATOMIC_FORMATS = dict(int32="i", uint32="I", int64="q", uint64="Q", float32="f", float64="d")
 
 
 def count_bytes(shape: tuple[int, ...], item_bytes: int) -> int:
@@ -101,6 +107,33 @@ class Memory(Rank):
     ) -> None:
         """Holds the current stream until this rank's `flag`, unsigned, compares so with `value`."""
         self._signal_or_wait(flag, value, look_up(COMPARISONS, "cmp", cmp), self.cur_rank)
+
+    def atomic(
+        self, remote: Any, value: float, rank: int, op: str = "add", expected: float | None = None
+    ) -> int | float:
+        """Changes that rank's copy of one element of the heap, and returns what was there.
+
+        `op` is "add", "and", "or", "xor", "min", "max" or "xchg", or "cas" with `expected`, or
+        "load", which ignores `value`. It follows the current stream's work, and waits.
+        """
+        code = look_up(_ATOMIC_OPS, "op", op)
+        if (op == "cas") == (expected is None):
+            raise ArgumentError('`expected` goes with op="cas", and only with that')
+        name = str(getattr(remote, "dtype", type(remote).__name__)).removeprefix("torch.")
+        if name not in _ATOMIC_FORMATS:
+            raise ArgumentError(f"remote is {name}; atomics take {', '.join(_ATOMIC_FORMATS)}")
+        element = struct.Struct(_ATOMIC_FORMATS[name])
+
+        def call() -> int | float:
+            try:
+                operands = element.pack(value), element.pack(expected or 0)
+            except (struct.error, OverflowError) as error:
+                raise ArgumentError(f"an operand does not fit {name}: {error}") from None
+            old = self._context.atomic(remote, code, *operands, rank, self._stream())
+            return cast(float, element.unpack(old)[0])
+
+        calls = tensor_calls()
+        return cast(float, calls.outside_graphs(call)) if calls else call()
 
     def _signal_or_wait(self, flag: object, value: int, how: int, rank: int) -> None:
         if calls := tensor_calls():

@@ -10,6 +10,7 @@ from torch.autograd.graph import increment_version
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from . import _dense, _kinds
+from ._errors import UnsupportedError
 
 
 def is_traced() -> bool:
@@ -96,6 +97,17 @@ def _as_operator(call: Callable[..., None], *arguments: Any) -> bool:
         return True
     call(*arguments)
     return False
+
+
+def outside_graphs(call: Callable[[], Any]) -> Any:
+    """For a call that returns a number, which a tracer would take for a constant."""
+    if torch.compiler.is_dynamo_compiling():
+        from ._compiler import call_between_graphs
+
+        return call_between_graphs(call)
+    if is_traced():
+        raise UnsupportedError("an atomic from the host cannot be traced; make it in a kernel")
+    return call()
 
 
 def _is_other_array(value: object) -> bool:

@@ -104,6 +104,18 @@ def test_data_precedes_its_signal_round_after_round(shmem):
         shmem.wait(flags[1:], 2 * round)
 
 
+@on_ranks()
+def test_atomics_hand_out_each_ticket_once(shmem):
+    count, peak = shmem.array(1, np.int32), shmem.array(1, np.float64)
+    tickets = np.array([shmem.atomic(count, -1, 0) for _ in range(500)], np.int32)
+    shmem.atomic(peak, 0.5 + shmem.cur_rank, 1, "max")
+    both = shmem.all_gather(np.empty(1000, np.int32), tickets)
+    assert sorted(-both) == list(range(1000)) and shmem.atomic(peak, 0, 1, "load") == 1.5
+    assert shmem.atomic(count, 7, 0, "cas", expected=3) == -1000
+    if shmem.cur_rank == 1:
+        assert shmem.atomic(count, 7, 1, "cas", expected=0) == 0 and count[0] == 7
+
+
 def test_bad_copies_and_signals_are_refused(shmem):
     flags = shmem.array(2, np.int64)
     for attempt, cause in [
@@ -113,6 +125,10 @@ def test_bad_copies_and_signals_are_refused(shmem):
         (lambda: shmem.signal(flags, 1, 0), "one int64"),
         (lambda: shmem.signal(flags[:1], -1, 0), "value is -1"),
         (lambda: shmem.signal(flags[:1], 1, 1), "ranks are 0 to 0"),
+        (lambda: shmem.atomic(flags, 1, 0), "one element"),
+        (lambda: shmem.atomic(flags[:1], 1.5, 0), "does not fit int64"),
+        (lambda: shmem.atomic(flags[:1], 1, 0, "cas"), "goes with"),
+        (lambda: shmem.atomic(flags[:1].copy(), 1, 0), "heap"),
         (lambda: shmem.wait(flags[:1], 1, ">="), "cmp is '>='"),
     ]:
         with pytest.raises(iris_shmem.ArgumentError, match=cause):
