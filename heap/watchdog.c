@@ -47,7 +47,8 @@ static void check_proxy(const iris_watchdog *watchdog, uint64_t clock)
     const uint64_t turn = __atomic_load_n(&status_page->proxy_busy_since, __ATOMIC_RELAXED);
     if (timeout == 0 || !turn || (double)clock < (double)turn + 1e3 * (timeout + PROXY_GRACE))
         return;
-    __atomic_store_n(&status_page->transfer_failed, 1, __ATOMIC_RELAXED);
+    for (const iris_watched *each = &watchdog->root; each; each = each->next)
+        __atomic_store_n(&each->status_page->transfer_failed, 1, __ATOMIC_RELAXED);
     __atomic_store_n(&status_page->proxy_is_stuck, 1, __ATOMIC_RELEASE);
 }
 

@@ -96,6 +96,7 @@ void iris_context_free(iris_context *ctx)
 {
     iris_layout_destroy(&ctx->layout);
     pthread_mutex_destroy(&ctx->messages.lock);
+    iris_registry_destroy(&ctx->busy_streams);
     free(ctx->messages.started);
     free(ctx->comm.records);
     free(ctx->comm.slots);

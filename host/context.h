@@ -69,7 +69,8 @@ struct iris_context {
     iris_workspace workspace;
     iris_collectives collectives;
     iris_registry graphs;
-    iris_team team; /* zero in the root */
+    iris_registry busy_streams; /* that it has named since they were last waited for */
+    iris_team team;             /* zero in the root */
     iris_messages messages;
     uint64_t serial; /* no other context of the process has had it */
     bool owned_by_launcher;
@@ -162,6 +163,9 @@ iris_status iris_run_work(iris_context *ctx, iris_work_request_ work, iris_strea
 
 iris_status iris_read_fault(iris_context *ctx);
 
+/* The same, but it leaves the fault for the context's own next call. */
+iris_status iris_peek_at_fault(const iris_context *ctx);
+
 static inline bool iris_has_refusal(const iris_context *ctx)
 {
     return __atomic_load_n(&ctx->status_page->refused_peer, __ATOMIC_RELAXED) != ctx->rank ||
@@ -170,8 +174,7 @@ static inline bool iris_has_refusal(const iris_context *ctx)
 
 static inline bool iris_transfer_has_failed(const iris_context *ctx)
 {
-    return ctx->proxy &&
-           __atomic_load_n(&ctx->shared->pages->page.transfer_failed, __ATOMIC_RELAXED);
+    return ctx->proxy && __atomic_load_n(&ctx->status_page->transfer_failed, __ATOMIC_RELAXED);
 }
 
 /* What a kernel has reported since the last call, if anything. */

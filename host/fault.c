@@ -62,7 +62,7 @@ static bool is_about_messages(const iris_context *ctx, const iris_fault_ *fault)
 static void describe_side(uint64_t side)
 {
     iris_error_append("%s %s", side & 1 ? "send" : "receive", IRIS_SIZE(side >> 8));
-    iris_describe_element((int)(side >> 1) % IRIS_ELEMENT_CODES);
+    iris_describe_element((int)(side / 2 % IRIS_ELEMENT_CODES));
 }
 
 static void describe_message(const iris_context *ctx, const iris_fault_ *fault, const char *verb)
@@ -84,6 +84,12 @@ static void describe_message(const iris_context *ctx, const iris_fault_ *fault, 
 static iris_status explain_message(const iris_context *ctx, const iris_fault_ *fault)
 {
     describe_message(ctx, fault, fault->kind == IRIS_FAULT_MESSAGE_ ? "meant" : "gave up waiting");
+    if (fault->kind == IRIS_FAULT_MESSAGE_ && fault->seen == IRIS_CROWDED_OUT) {
+        iris_error_append(
+            ", but %u other messages are unclaimed, which is the most; receive some of them first",
+            ctx->messages.plan.capacity);
+        return IRIS_ERR_MEMORY;
+    }
     if (fault->kind == IRIS_FAULT_MESSAGE_) {
         iris_error_append(", but that rank meant to ");
         describe_side(fault->seen);
@@ -245,6 +251,20 @@ iris_status iris_read_fault(iris_context *ctx)
             ctx->settings.timeout);
     if (!iris_transfer_has_failed(ctx))
         return status;
-    const iris_status cause = iris_proxy_take_failure(ctx->proxy);
+    const iris_status cause = iris_proxy_failure(ctx->proxy, ctx->team.number, true);
     return cause != IRIS_OK ? cause : status;
+}
+
+iris_status iris_peek_at_fault(const iris_context *ctx)
+{
+    uint32_t read;
+    if (iris_transfer_has_failed(ctx))
+        IRIS_TRY(iris_proxy_failure(ctx->proxy, ctx->team.number, false));
+    if (has_fault(ctx->status_page, &read)) {
+        iris_race_acquire(&ctx->status_page->faults_written);
+        const iris_fault_ fault = ctx->status_page->fault;
+        return explain(ctx, &fault);
+    }
+    return iris_has_refusal(ctx) ? iris_fail(IRIS_ERR_ARGUMENT, "a kernel was refused an access")
+                                 : IRIS_OK;
 }

@@ -17,7 +17,9 @@ iris_status iris_check_stream(iris_context *ctx, iris_stream stream)
                          "%p is not a stream of this context; on the cpu backend, streams come "
                          "from iris_stream_create",
                          stream);
-    return IRIS_OK;
+    return !stream || iris_registry_has(&ctx->busy_streams, stream)
+               ? IRIS_OK
+               : iris_registry_add(&ctx->busy_streams, stream, ctx);
 }
 
 iris_status iris_begin_work(iris_context *ctx, iris_stream stream)
@@ -53,6 +55,16 @@ iris_status iris_gather_to_drain(iris_context *ctx, enum iris_opcode opcode)
                : IRIS_OK;
 }
 
+/* Another team's capture is no work of this context's. */
+static iris_status drain_stream(void *context, void *stream)
+{
+    iris_context *ctx = context;
+    bool capturing = false;
+    if (!iris_registry_has(&ctx->busy_streams, stream))
+        IRIS_TRY(ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing));
+    return capturing ? IRIS_OK : sync_one(ctx, stream);
+}
+
 static iris_status drain_device(iris_context *ctx)
 {
     iris_driver *driver = ctx->driver;
@@ -60,7 +72,7 @@ static iris_status drain_device(iris_context *ctx)
         iris_race_acquire(&driver->unsettled_streams);
         return IRIS_OK;
     }
-    IRIS_TRY(iris_registry_visit(&ctx->shared->streams, sync_one, ctx));
+    IRIS_TRY(iris_registry_visit(&ctx->shared->streams, drain_stream, ctx));
     if (!driver->backend->sync_device)
         return IRIS_OK;
     if (!ctx->shared->device_is_shared_in_a_process || !iris_is_team(ctx))
@@ -125,6 +137,27 @@ iris_status iris_stream_create(iris_context *ctx, iris_stream *out)
     return iris_report(ctx, __func__, stream_create(ctx, out));
 }
 
+/* The stream's work is complete. Gives the first fault of the other contexts that had work in it.
+ */
+static iris_status settle(iris_context *ctx, iris_stream stream)
+{
+    iris_teams *teams = &ctx->shared->teams;
+    iris_status status = IRIS_OK;
+    iris_registry_remove(&ctx->busy_streams, stream);
+    if (!stream || !teams->created)
+        return IRIS_OK;
+    pthread_mutex_lock(&teams->lock);
+    for (int i = -1; i < IRIS_MAX_TEAMS; i++) {
+        iris_context *other = i < 0 ? ctx->shared->root : teams->live[i];
+        if (other && iris_registry_remove(&other->busy_streams, stream) && status == IRIS_OK)
+            status = iris_peek_at_fault(other);
+    }
+    pthread_mutex_unlock(&teams->lock);
+    if (status != IRIS_OK)
+        iris_error_prefix("work of another team in this stream failed; in that team, ");
+    return status;
+}
+
 static iris_status stream_destroy(iris_context *ctx, iris_stream stream)
 {
     IRIS_TRY(iris_check_context(ctx));
@@ -135,6 +168,7 @@ static iris_status stream_destroy(iris_context *ctx, iris_stream stream)
             IRIS_ERR_ARGUMENT,
             "%p is not from this context's iris_stream_create, or is already destroyed", stream);
     IRIS_TRY(sync_one(ctx, stream));
+    iris_registry_remove(&ctx->busy_streams, stream);
     return iris_registry_remove(&ctx->shared->streams, stream) ? destroy_stream(ctx->driver, stream)
                                                                : IRIS_OK;
 }
@@ -149,7 +183,11 @@ static iris_status stream_sync(iris_context *ctx, iris_stream stream)
     IRIS_TRY(iris_check_context(ctx));
     IRIS_TRY(iris_check_stream(ctx, stream));
     IRIS_TRY(sync_one(ctx, stream));
-    return iris_conclude_work(ctx);
+    iris_first_error outcome;
+    outcome.status = IRIS_OK;
+    iris_error_keep(&outcome, iris_conclude_work(ctx));
+    iris_error_keep(&outcome, settle(ctx, stream));
+    return iris_error_restore(&outcome);
 }
 
 iris_status iris_stream_sync(iris_context *ctx, iris_stream stream)

@@ -97,7 +97,9 @@ static void set_live(iris_context *team, bool is_live)
 {
     iris_resources *shared = team->shared;
     pthread_mutex_lock(&shared->message_progress.lock);
+    pthread_mutex_lock(&shared->teams.lock);
     shared->teams.live[team->team.number - 1] = is_live ? team : NULL;
+    pthread_mutex_unlock(&shared->teams.lock);
     pthread_mutex_unlock(&shared->message_progress.lock);
 }
 
@@ -156,7 +158,20 @@ static iris_status move_in(iris_context *team)
     team->team.watched = (iris_watched){&team->comm, team->status_page};
     set_live(team, true);
     iris_watchdog_add(&shared->watchdog, &team->team.watched);
-    return team->proxy ? iris_proxy_add_team(team->proxy, &team->comm, team->team.id) : IRIS_OK;
+    return team->proxy
+               ? iris_proxy_add_team(team->proxy, &team->comm, team->team.id, team->status_page)
+               : IRIS_OK;
+}
+
+/* The program gets its buffers back, so no receiver may trust what it reads there from now on. */
+static void withdraw_messages(iris_context *team)
+{
+    const uint64_t failure = IRIS_ERR_PEER;
+    const iris_first_error before = iris_error_save();
+    /* This fails only on a GPU that is lost, whose buffers stay as they are. */
+    team->driver->backend->copy(team->driver, &team->messages.plan.state->failure, &failure,
+                                sizeof failure, NULL);
+    iris_error_restore(&before);
 }
 
 static void move_out(iris_context *team, bool kernels_have_ended)
@@ -169,6 +184,8 @@ static void move_out(iris_context *team, bool kernels_have_ended)
     iris_watchdog_remove(&team->shared->watchdog, &team->team.watched);
     if (!kernels_have_ended)
         return;
+    if (team->messages.count)
+        withdraw_messages(team);
     iris_destroy_streams_and_events(team);
     iris_destroy_graphs(team);
     count_as_user(team, -1);
@@ -248,6 +265,7 @@ static iris_status form(iris_context *team, iris_status status)
     iris_resources *shared = team->shared;
     iris_note note = {.tag =
                           ++shared->teams.created * IRIS_MAX_RANKS + (uint64_t)shared->root->rank};
+    shared->teams.rendezvous.timeout = team->settings.timeout;
     if (status == IRIS_OK)
         status = iris_layout_create_for_team(&shared->root->layout, team->team.root_ranks,
                                              team->size, team->rank, &team->layout);

@@ -30,10 +30,11 @@ typedef struct iris_teams {
     size_t users_at, slots_at, slot_bytes, slots_end; /* in the window of slots */
     pthread_mutex_t creating;                         /* guards the rendezvous */
     iris_rendezvous rendezvous;
-    uint64_t created;
+    atomic_uint_fast64_t created;
     bool has_warned;
 
-    /* By the number less one. The lock of the thread for messages guards the first. */
+    /* By the number less one. The first is written with this lock and that of the thread for
+     * messages, and read with either. */
     iris_context *live[IRIS_MAX_TEAMS];
     pthread_mutex_t lock;
     unsigned char states[IRIS_MAX_TEAMS];

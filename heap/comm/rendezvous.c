@@ -75,6 +75,7 @@ static void lead(const iris_rendezvous *self, const int *ranks, int count, iris_
 {
     const int own = self->comm->rank;
     iris_wait wait = {.wait_policy = self->comm->wait_policy};
+    wait.wait_policy.timeout = self->timeout;
     iris_note theirs;
     for (const int *rank = ranks; rank < ranks + count; rank++) {
         const iris_status status =
@@ -100,7 +101,7 @@ static void lead(const iris_rendezvous *self, const int *ranks, int count, iris_
 static void follow(iris_rendezvous *self, int leader, iris_note *note)
 {
     iris_wait wait = {.wait_policy = self->comm->wait_policy};
-    wait.wait_policy.timeout += wait.wait_policy.timeout != 0 ? ANSWER_GRACE : 0;
+    wait.wait_policy.timeout = self->timeout != 0 ? self->timeout + ANSWER_GRACE : 0;
     note->number = ++self->notes;
     send_note(self, leader, note);
     const uint64_t subject = note->subject;
@@ -113,8 +114,9 @@ static void follow(iris_rendezvous *self, int leader, iris_note *note)
     *note = (iris_note){.status = status, .culprit = (uint64_t)leader};
 }
 
-static iris_status explain(const iris_comm *comm, const iris_note *outcome, int leader)
+static iris_status explain(const iris_rendezvous *self, const iris_note *outcome, int leader)
 {
+    const iris_comm *comm = self->comm;
     const int culprit = (int)(outcome->culprit % (uint64_t)comm->size);
     switch (outcome->status) {
     case IRIS_OK:
@@ -128,7 +130,7 @@ static iris_status explain(const iris_comm *comm, const iris_note *outcome, int 
         return iris_fail(IRIS_ERR_TIMEOUT,
                          "gave up waiting for rank %d (IRIS_TIMEOUT is %g s); every member must "
                          "make the call",
-                         culprit, comm->wait_policy.timeout);
+                         culprit, self->timeout);
     case IRIS_ERR_PEER:
         return iris_fail_gone(culprit, iris_comm_presence(comm, culprit));
     default:
@@ -152,5 +154,5 @@ iris_status iris_rendezvous_meet(iris_rendezvous *self, const int *ranks, int co
         lead(self, ranks, count, note);
     else
         follow(self, leader, note);
-    return status != IRIS_OK ? iris_error_restore(&own) : explain(self->comm, note, leader);
+    return status != IRIS_OK ? iris_error_restore(&own) : explain(self, note, leader);
 }

@@ -27,6 +27,7 @@ typedef struct iris_rendezvous {
     const iris_comm *comm;
     size_t inboxes_at; /* from the start of a rank's slot: [rank][is_answer] */
     uint64_t notes;
+    double timeout;                                              /* of the next meeting */
     void (*send)(void *server, int rank, const iris_note *note); /* to another domain */
 } iris_rendezvous;
 

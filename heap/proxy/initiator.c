@@ -33,10 +33,11 @@ bool iris_proxy_has_request(const iris_proxy *proxy)
 static void fail(iris_proxy *proxy, iris_operation *operation, iris_status status)
 {
     const iris_work_request_ *work = &operation->work;
+    iris_tree *tree = proxy->trees[operation->team];
     operation->failed = true;
     operation->data_to_issue = operation->signal_to_issue = false;
     /* The library's kernels learn of a lost peer in their waits, and say more. */
-    if (work->kind & IRIS_WORK_PAIRWISE_ && !iris_connection_works(operation->conn))
+    if (!tree || (work->kind & IRIS_WORK_PAIRWISE_ && !iris_connection_works(operation->conn)))
         return;
     if (operation->manner & IRIS_WORK_ATOMIC_)
         iris_error_prefix("an atomic on rank %d failed: ", work->peer);
@@ -47,9 +48,11 @@ static void fail(iris_proxy *proxy, iris_operation *operation, iris_status statu
             work->peer);
     else
         iris_error_prefix("signalling rank %d failed: ", work->peer);
-    iris_error_keep(&proxy->failure, status);
-    proxy->doubtful = admitted(proxy);
-    __atomic_store_n(&proxy->parts.status_page->transfer_failed, 1, __ATOMIC_RELEASE);
+    if (operation->team)
+        iris_error_append("; these ranks are numbered among all");
+    iris_error_keep(&tree->failure, status);
+    tree->doubtful = admitted(proxy);
+    __atomic_store_n(&tree->status_page->transfer_failed, 1, __ATOMIC_RELEASE);
 }
 
 /* All heaps are alike, so a bad range is found here, by the rank that can mend it. */
@@ -84,12 +87,14 @@ static iris_status begin(iris_proxy *proxy, iris_operation *operation, uint64_t 
 }
 
 /* A team's kernels name ranks by its own numbers. Returns false if that team is gone. */
-static bool renumber(const iris_proxy *proxy, iris_work_request_ *work)
+static bool renumber(const iris_proxy *proxy, iris_operation *operation)
 {
+    iris_work_request_ *work = &operation->work;
     const iris_tree *tree = proxy->trees[work->peer >> IRIS_TEAM_SHIFT_];
     work->peer %= 1 << IRIS_TEAM_SHIFT_;
     if (!tree || work->peer >= tree->comm->size || work->second_peer >= tree->comm->size)
         return false;
+    operation->team = (int)(tree->id % IRIS_TEAM_IDS);
     work->peer = iris_root_rank(tree->comm, work->peer);
     work->second_peer = iris_root_rank(tree->comm, work->second_peer);
     return true;
@@ -108,7 +113,7 @@ static bool admit_requests(iris_proxy *proxy)
             atomic_store_explicit(&proxy->to_sync, ticket + 1, memory_order_relaxed);
         atomic_store_explicit(&proxy->admitted, ticket + 1, memory_order_release);
         const iris_status status =
-            renumber(proxy, &operation->work)
+            renumber(proxy, operation)
                 ? begin(proxy, operation, ticket)
                 : iris_fail(IRIS_ERR_ARGUMENT, "the kernel's team has been finalized");
         if (status != IRIS_OK)
@@ -355,7 +360,8 @@ static iris_status issue(iris_proxy *proxy, uint64_t ticket, const pass *earlier
     }
     if (!operation->signal_to_issue || kind & IRIS_WORK_PAIRWISE_)
         return issue_puts(proxy, operation, true);
-    if (proxy->failure.status != IRIS_OK || ticket < proxy->doubtful)
+    const iris_tree *tree = proxy->trees[operation->team];
+    if (!tree || tree->failure.status != IRIS_OK || ticket < tree->doubtful)
         return iris_fail(IRIS_ERR_PEER, "an earlier transfer had failed, so no signal was sent");
     const bool may_signal = may_follow(&earlier->data, operation->conn);
     if (!may_signal)
@@ -410,9 +416,10 @@ static void finish(iris_proxy *proxy, uint64_t ticket)
         memset(proxy->fifo->data[ticket % IRIS_FIFO_SLOTS_], 0, IRIS_SLOT_BYTES_);
         slot_of(proxy, ticket)->old = operation->work.signal;
     }
-    if (operation->failed && ticket >= proxy->fifo->failed &&
+    const iris_tree *tree = operation->failed ? proxy->trees[operation->team] : NULL;
+    if (tree && ticket >= tree->status_page->failed_ticket &&
         !(operation->work.kind & IRIS_WORK_PAIRWISE_))
-        __atomic_store_n(&proxy->fifo->failed, ticket + 1, __ATOMIC_RELAXED);
+        __atomic_store_n(&tree->status_page->failed_ticket, ticket + 1, __ATOMIC_RELAXED);
     operation->finished = true;
     iris_race_release(&slot_of(proxy, ticket)->done);
     __atomic_store_n(&slot_of(proxy, ticket)->done, ticket + 1, __ATOMIC_RELEASE);

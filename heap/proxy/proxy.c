@@ -341,13 +341,16 @@ iris_status iris_proxy_drain(iris_proxy *proxy, bool all)
     return IRIS_OK;
 }
 
-iris_status iris_proxy_take_failure(iris_proxy *proxy)
+iris_status iris_proxy_failure(iris_proxy *proxy, int team, bool takes)
 {
     pthread_mutex_lock(&proxy->lock);
-    const iris_status status = iris_error_restore(&proxy->failure);
-    proxy->failure.status = IRIS_OK;
-    __atomic_store_n(&proxy->parts.status_page->transfer_failed, iris_proxy_was_stuck(proxy),
-                     __ATOMIC_RELAXED);
+    iris_tree *tree = proxy->trees[team];
+    const iris_status status = tree ? iris_error_restore(&tree->failure) : IRIS_OK;
+    if (tree && takes) {
+        tree->failure.status = IRIS_OK;
+        __atomic_store_n(&tree->status_page->transfer_failed, iris_proxy_was_stuck(proxy),
+                         __ATOMIC_RELAXED);
+    }
     pthread_mutex_unlock(&proxy->lock);
     return status;
 }

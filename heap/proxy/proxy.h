@@ -37,13 +37,15 @@ iris_status iris_proxy_drain(iris_proxy *proxy, bool all);
 
 /* Serves a team's kernels and communicator. No other team of its members has had that `id`, whose
  * remainder by IRIS_TEAM_IDS is the team's number on this rank, from 1. */
-iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id);
+iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id,
+                                iris_status_page_ *status_page);
 
 /* First tells the other domains who has left the team. It accepts one that was never added. */
 void iris_proxy_remove_team(iris_proxy *proxy, uint64_t id);
 
-/* The first failure of a request since the last call, if the status page says that there is one. */
-iris_status iris_proxy_take_failure(iris_proxy *proxy);
+/* The first failure of a team's request since one was last taken, if its status page says that
+ * there is one. The root's number is 0. */
+iris_status iris_proxy_failure(iris_proxy *proxy, int team, bool takes);
 
 /* Tells the connected peers, and gives them `seconds` (0: no limit) to hear it. Later requests
  * fail. */
@@ -57,9 +59,9 @@ void iris_proxy_destroy(iris_proxy *proxy);
 #define iris_proxy_start(parts, bootstrap, status, device, out) \
     ((void)(parts), (void)(bootstrap), (void)(status), iris_fail_without_ucx())
 #define iris_proxy_drain(proxy, all) iris_fail_without_ucx()
-#define iris_proxy_add_team(proxy, comm, id) iris_fail_without_ucx()
+#define iris_proxy_add_team(proxy, comm, id, status_page) iris_fail_without_ucx()
 #define iris_proxy_remove_team(proxy, id) ((void)0)
-#define iris_proxy_take_failure(proxy) iris_fail_without_ucx()
+#define iris_proxy_failure(proxy, team, takes) iris_fail_without_ucx()
 #define iris_proxy_leave(proxy, seconds) ((void)(seconds))
 #define iris_proxy_destroy(proxy) ((void)0)
 

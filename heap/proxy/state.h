@@ -117,6 +117,7 @@ typedef struct iris_operation {
     uint64_t issued;                   /* bytes */
     uint64_t data_number, last_number; /* of its messages */
     uint32_t manner; /* the bits of `work.kind` from IRIS_WORK_DEFERRED_ up, which it lacks here */
+    int team;        /* its number, or 0 */
     bool data_to_issue, signal_to_issue, failed, finished;
     int sends;
     iris_fetch fetches[IRIS_CHUNKS_IN_FLIGHT];
@@ -148,6 +149,11 @@ typedef struct iris_tree {
     uint64_t waiter;       /* the least position of a rank that has waited long in the round */
     unsigned departures_seen;
     int worst_presence; /* an iris_presence */
+
+    /* Of the requests that this communicator's kernels make. */
+    iris_status_page_ *status_page;
+    iris_first_error failure;
+    uint64_t doubtful; /* tickets below this were made before a failure was known */
 } iris_tree;
 
 /* The thread that launches kernels for tasks. It alone writes all but the first two. */
@@ -189,8 +195,6 @@ struct iris_proxy {
     iris_operation operations[IRIS_FIFO_SLOTS_];
     atomic_uint_fast64_t admitted, to_sync;
     uint64_t retired, passes, awaited;
-    uint64_t doubtful; /* tickets below this were made before a failure was known */
-    iris_first_error failure;
 
     bool on_gpu, ucx_takes_gpu_memory;
     bool must_flush; /* an adapter has written to the GPU since the last flush */

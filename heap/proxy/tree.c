@@ -25,7 +25,8 @@ static int leader_of(const iris_comm *comm, int domain)
 }
 
 /* A domain's parent has its lowest digit that is not zero cleared. */
-static void prepare(iris_tree *tree, iris_proxy *proxy, const iris_comm *comm, uint64_t id)
+static void prepare(iris_tree *tree, iris_proxy *proxy, const iris_comm *comm, uint64_t id,
+                    iris_status_page_ *status_page)
 {
     const iris_layout *layout = comm->layout;
     const int own = layout->domain;
@@ -35,7 +36,8 @@ static void prepare(iris_tree *tree, iris_proxy *proxy, const iris_comm *comm, u
                         .active = comm->result && layout->index == 0,
                         .parent = -1,
                         .round = 1,
-                        .waiter = NO_WAITER};
+                        .waiter = NO_WAITER,
+                        .status_page = status_page};
     proxy->trees[id % IRIS_TEAM_IDS] = tree;
     for (int span = 1; tree->active && span < layout->domains; span *= IRIS_TREE_RADIX) {
         const int digit = own / span % IRIS_TREE_RADIX;
@@ -63,7 +65,7 @@ static void drop_reports(iris_tree *tree)
 
 void iris_trees_prepare(iris_proxy *proxy)
 {
-    prepare(&proxy->tree, proxy, proxy->parts.comm, 0);
+    prepare(&proxy->tree, proxy, proxy->parts.comm, 0, proxy->parts.status_page);
 }
 
 void iris_trees_release(iris_proxy *proxy)
@@ -362,7 +364,8 @@ void iris_trees_serve(iris_proxy *proxy, bool ticked)
         serve(tree, ticked);
 }
 
-iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id)
+iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id,
+                                iris_status_page_ *status_page)
 {
     iris_tree *tree = malloc(sizeof *tree);
     if (!tree)
@@ -370,7 +373,7 @@ iris_status iris_proxy_add_team(iris_proxy *proxy, iris_comm *comm, uint64_t id)
     comm->serve = proxy->parts.comm->serve;
     comm->server = proxy;
     pthread_mutex_lock(&proxy->lock);
-    prepare(tree, proxy, comm, id);
+    prepare(tree, proxy, comm, id, status_page);
     if (tree->active) {
         tree->next = proxy->tree.next;
         proxy->tree.next = tree;

@@ -12,6 +12,8 @@ void iris_plan_messages(iris_context *ctx)
     const iris_workspace *space = &ctx->workspace;
     const bool on_cpu = iris_is_cpu(ctx->driver);
     char *start = space->start;
+    /* So that one context refuses another's ids. */
+    ctx->messages.ids = ctx->serial % (1 << 15) << 32;
     ctx->messages.plan = (iris_message_plan){
         ctx->device,
         (void *)(start + space->message_state),

@@ -11,6 +11,7 @@
 /* A launch in the background ends soon. Once it has had work, it waits a little for more. */
 #define MOST_JOBS_TO_HELP 256
 #define POLLS_TO_LINGER 256
+#define MILLISECONDS_TO_CLAIM 500
 
 /* What a block's first thread keeps from one job to the next. */
 typedef struct progress {
@@ -107,6 +108,27 @@ IRIS_FUNCTION uint32_t take_turn(const plan_t *plan, const iris_message_batch *b
     }
 }
 
+/* With the lock. A receive whose message is behind more than there is room for is taken back,
+ * unless another thread soon claims some. One of a collective cannot be, so it waits for its
+ * deadline. */
+IRIS_FUNCTION void refuse_if_crowded_out(const plan_t *plan, iris_open_message *receive)
+{
+    iris_message_state *state = plan->state;
+    const iris_message_post *post = &receive->post;
+    if (post->is_send || receive->stage != POSTED || post->tag == IRIS_COLLECTIVE_TAG ||
+        (post->peer >= 0 && !peek(plan, post->peer)))
+        return;
+    const uint64_t clock =
+        iris_load64_(&plan->dev.status_page_->clock, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+    if (state->crowded_after != state->moves) {
+        state->crowded_after = state->moves;
+        state->crowded_since = clock;
+    } else if (clock - state->crowded_since >= MILLISECONDS_TO_CLAIM) {
+        receive->where = IRIS_CROWDED_OUT;
+        set_stage(plan, receive, MISMATCHED);
+    }
+}
+
 /* By the first thread. It returns with a job, or else when the launch is done. */
 IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
                             iris_message_shared *shared, progress *own)
@@ -117,8 +139,9 @@ IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
     for (uint64_t polls = 1;; polls++) {
         lock(plan);
         if (shared->job.message) {
-            if (shared->job.is_direct && shared->senders_failure)
-                fail(plan, IRIS_ERR_TIMEOUT);
+            if (shared->senders_failure)
+                fail(plan, shared->senders_failure == IRIS_ERR_TIMEOUT ? IRIS_ERR_TIMEOUT
+                                                                       : IRIS_ERR_PEER);
             if (!failure_of(plan))
                 end_job(plan, shared);
             shared->job.message = 0;
@@ -141,6 +164,8 @@ IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
             report(plan, status == IRIS_ERR_PEER ? IRIS_FAULT_ABANDONED_ : IRIS_FAULT_TIMEOUT_,
                    &plan->open[awaited]);
             fail(plan, status);
+        } else if (awaited && own->posted == batch->count && is_full(plan, &state->unclaimed)) {
+            refuse_if_crowded_out(plan, &plan->open[awaited]);
         }
         if (is_done && failure && batch->goal != IRIS_GOAL_HELP)
             iris_report_(&plan->dev, iris_site_at_("", "", 0), IRIS_FAULT_BROKEN_, state, -1,
@@ -167,11 +192,14 @@ IRIS_FUNCTION void do_job(const plan_t *plan, iris_message_shared *shared, uint3
     if (iris_is_remote_(dev, peer)) {
         IRIS_NO_UNROLL_ for (uint32_t checks = 0; checks <= job->is_direct; checks++)
         {
-            iris_move_remote_(dev,
-                              iris_work_for_(dev, IRIS_WORK_GET_, peer,
-                                             checks ? (const void *)failure : job->from,
-                                             checks ? sizeof *failure : job->bytes),
-                              checks ? (void *)&shared->senders_failure : job->to, 0, IRIS_BLOCK);
+            const iris_status status = iris_complete_remote_(
+                dev,
+                iris_work_for_(dev, IRIS_WORK_GET_, peer,
+                               checks ? (const void *)failure : job->from,
+                               checks ? sizeof *failure : job->bytes),
+                checks ? (void *)&shared->senders_failure : job->to, 0, IRIS_BLOCK);
+            if (lane == 0 && status != IRIS_OK)
+                fail(plan, IRIS_ERR_PEER);
         }
         return;
     }
@@ -202,6 +230,7 @@ IRIS_FUNCTION
         return;
     if (lane == 0) {
         shared->job.message = 0;
+        shared->senders_failure = 0;
         if (batch->count && batch->posts[0].is_send)
             (void)iris_fifo_sync_(&plan->dev);
     }
@@ -229,7 +258,6 @@ void iris_run_messages(const iris_message_plan *plan, const iris_message_batch *
 {
     iris_message_shared shared; /* clearing its cell would take as long as a small message */
     shared.job = (iris_message_job){0};
-    shared.senders_failure = 0;
     run(plan, batch, &shared, 0, 1);
 }
 #endif

@@ -85,7 +85,8 @@ typedef struct iris_message_state {
     uint32_t shown; /* what the status page says of open messages */
     uint32_t next_sender;
     iris_message_list open, unclaimed;
-    uint64_t moves;                                 /* grows with any progress */
+    uint64_t moves;                        /* grows with any progress */
+    uint64_t crowded_after, crowded_since; /* `moves` and the clock when `unclaimed` blocked */
     __attribute__((aligned(128))) uint64_t failure; /* an iris_status; receivers look at it */
     __attribute__((aligned(128))) uint64_t returned[IRIS_EAGER_BUFFERS + IRIS_MOST_CHUNKS];
 } iris_message_state;
@@ -144,6 +145,7 @@ typedef struct iris_message_shared {
 /* In a fault's `wanted` and `seen`: one side of a message. */
 #define IRIS_MESSAGE_SIDE(bytes, element, is_send) \
     ((uint64_t)(bytes) << 8 | (uint64_t)(element) << 1 | (uint64_t)(is_send))
+#define IRIS_CROWDED_OUT UINT64_MAX /* in place of the other side */
 
 #ifndef __cplusplus
 /* On a CPU, in the calling thread. */

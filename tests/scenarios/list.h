@@ -98,6 +98,7 @@ SCENARIO(a_started_message_moves_while_its_rank_does_other_things, ON(2), 0)
 SCENARIO(messages_and_uneven_calls_replay_in_a_graph, ON(3) | ON_HOSTS, 0)
 SCENARIO(bad_messages_are_named, ON(2), PROCESSES_ONLY)
 SCENARIO(a_context_has_up_to_992_open_messages, ON(2), CPU_ONLY)
+SCENARIO(a_receive_behind_too_many_messages_is_refused, ON(2), CPU_ONLY | PROCESSES_ONLY)
 SCENARIO(a_message_that_is_given_up_stays_so, ON(2), PROCESSES_ONLY)
 
 /* collective_errors.c */
@@ -117,6 +118,8 @@ SCENARIO(hundreds_of_teams_come_and_go, ON(3), PROCESSES_ONLY)
 SCENARIO(a_rank_is_in_up_to_512_teams, ON(2), PROCESSES_ONLY)
 SCENARIO(bad_teams_are_refused, ON(3), PROCESSES_ONLY)
 SCENARIO(a_failure_stays_within_its_team, ON(3) | ON_HOSTS, PROCESSES_ONLY)
+SCENARIO(a_teams_messages_are_its_own_and_end_with_it, ON(2), PROCESSES_ONLY)
+SCENARIO(one_teams_capture_holds_up_no_other, ON(2), CPU_ONLY)
 SCENARIO(a_team_outlives_a_rank_outside_it, ON(3), LAUNCHES | PROCESSES_ONLY)
 
 /* order.c */

@@ -166,7 +166,7 @@ void messages_and_uneven_calls_replay_in_a_graph(world *w)
 
 void bad_messages_are_named(world *w)
 {
-    char *src = allocate(w, MIB), *dst = allocate(w, MIB);
+    char *src = allocate(w, MIB), *dst = allocate(w, 16 * MIB);
     iris_message_id id;
     write_data(w, src, MIB, w->rank, 0);
     FAILS(iris_send(w->ctx, src, 8, IRIS_ANY_RANK, 0, NULL), IRIS_ERR_ARGUMENT, "peer is -1");
@@ -178,6 +178,8 @@ void bad_messages_are_named(world *w)
         OK(iris_send(w->ctx, src, 9, 1, 5, NULL));
         iris_set_element_type(w->ctx, "int32");
         OK(iris_send(w->ctx, src, KIB, 1, 5, NULL));
+        FAILS(iris_send(w->ctx, dst, 16 * MIB, 1, 5, NULL), IRIS_ERR_MISMATCH,
+              "bytes) of int32 to");
         iris_set_element_type(w->ctx, NULL);
         FAILS(iris_send(w->ctx, src, MIB, 1, 5, NULL), IRIS_ERR_MISMATCH,
               "meant to receive 8 bytes");
@@ -189,6 +191,7 @@ void bad_messages_are_named(world *w)
     }
     OK(iris_irecv(w->ctx, dst, NULL, 8, 0, 5, NULL, &id));
     FAILS(iris_recv(w->ctx, dst, NULL, KIB, 0, 5, NULL), IRIS_ERR_MISMATCH, "of int32");
+    FAILS(iris_recv(w->ctx, dst, NULL, 8, 0, 5, NULL), IRIS_ERR_MISMATCH, "of int32");
     FAILS(iris_wait_message(w->ctx, id), IRIS_ERR_MISMATCH,
           "receive 8 bytes from rank 0 with tag 5, but that rank meant to send 9 bytes");
     FAILS(iris_wait_message(w->ctx, id), IRIS_ERR_ARGUMENT, "already waited for");
@@ -213,6 +216,19 @@ void a_context_has_up_to_992_open_messages(world *w)
     for (int i = 0; i < 992; i++) {
         OK(iris_wait_message(w->ctx, ids[i]));
         CHECK(words[i] == (w->rank ? 991 - i : i));
+    }
+}
+
+void a_receive_behind_too_many_messages_is_refused(world *w)
+{
+    int word = 0;
+    if (w->rank == 0)
+        FAILS(iris_recv(w->ctx, &word, NULL, sizeof word, 1, 1029, NULL), IRIS_ERR_MEMORY,
+              "1024 other messages are unclaimed");
+    for (int i = 0; i < 1030; i++) {
+        OK(w->rank ? iris_send(w->ctx, &i, sizeof i, 0, i, NULL)
+                   : iris_recv(w->ctx, &word, NULL, sizeof word, 1, i, NULL));
+        CHECK(w->rank || word == i);
     }
 }
 

@@ -169,9 +169,7 @@ void a_rank_is_in_up_to_512_teams(world *w)
 
 void bad_teams_are_refused(world *w)
 {
-    iris_options options = small_heap();
     iris_context *ctx, *team;
-    options.timeout = 0.5;
     FAILS(iris_team_create(w->ctx, NULL, 1, &team), IRIS_ERR_ARGUMENT, "ranks is NULL");
     FAILS(iris_team_create(w->ctx, &w->rank, 0, &team), IRIS_ERR_ARGUMENT, "count is 0");
     FAILS(iris_team_create(w->ctx, &w->next, 1, &team), IRIS_ERR_ARGUMENT, "not in the list");
@@ -184,9 +182,12 @@ void bad_teams_are_refused(world *w)
           "ranks 0 and 2 list different members");
     FAILS(iris_team_create(w->ctx, all, 3, w->rank == 1 ? NULL : &team), IRIS_ERR_ARGUMENT,
           w->rank == 1 ? "out is NULL" : "failed on rank 1");
-    OK(start_another(w, &options, &ctx));
+    ctx = team_of(w->ctx, all, 3);
+    OK(iris_set_timeout(ctx, 0.5));
     if (w->rank != 2)
-        FAILS(iris_team_create(ctx, all, 3, &team), IRIS_ERR_TIMEOUT, "waiting for rank 2");
+        FAILS(iris_team_create(ctx, all, 3, &team), IRIS_ERR_TIMEOUT,
+              "waiting for rank 2 (the timeout option is 0.5");
+    OK(iris_set_timeout(ctx, 60));
     OK(iris_barrier(w->ctx));
     OK(iris_finalize(team_of(ctx, reversed, 3)));
     OK(iris_finalize(ctx));
@@ -203,6 +204,7 @@ void a_failure_stays_within_its_team(world *w)
     iris_stream stream;
     OK(iris_stream_create(w->ctx, &stream));
     OK(iris_broadcast(failing, words + 1, words + 1, w->rank ? 4 : 8, 0, stream));
+    FAILS(iris_stream_sync(sound, stream), IRIS_ERR_MISMATCH, "another team in this stream");
     OK(iris_stream_sync(sound, stream));
     FAILS(iris_stream_sync(failing, stream), IRIS_ERR_MISMATCH, "iris_broadcast");
     OK(iris_barrier(w->ctx));
@@ -217,18 +219,71 @@ void a_failure_stays_within_its_team(world *w)
     OK(iris_finalize(sound));
 }
 
+/* The sender leaves the team with its message open, and then reuses the buffer. */
+void a_teams_messages_are_its_own_and_end_with_it(world *w)
+{
+    char *block = allocate(w, 64 * KIB);
+    iris_context *team = team_of(w->ctx, (int[]){0, 1}, 2);
+    iris_message_id ids[2];
+    OK(iris_isend(w->ctx, NULL, 0, w->rank, 0, NULL, &ids[0]));
+    if (w->rank == 1) {
+        OK(iris_isend(team, block, 64 * KIB, 0, 0, NULL, &ids[1]));
+        FAILS(iris_wait_message(w->ctx, ids[1]), IRIS_ERR_ARGUMENT, "no message of this context");
+        iris_abort(team);
+        CHECK(iris_finalize(team) != IRIS_OK);
+        write_data(w, block, 64 * KIB, 1, 1);
+    }
+    OK(iris_wait_message(w->ctx, ids[0]));
+    OK(iris_barrier(w->ctx));
+    if (w->rank == 0) {
+        FAILS(iris_recv(team, block, NULL, 64 * KIB, 1, 0, NULL), IRIS_ERR_PEER, "");
+        iris_finalize(team);
+    }
+}
+
+void one_teams_capture_holds_up_no_other(world *w)
+{
+    iris_context *capturing = team_of(w->ctx, (int[]){0, 1}, 2),
+                 *other = team_of(w->ctx, (int[]){0, 1}, 2);
+    iris_stream stream;
+    iris_graph *graph;
+    OK(iris_stream_create(capturing, &stream));
+    OK(iris_capture_begin(capturing, stream));
+    OK(iris_stream_barrier(capturing, stream));
+    FAILS(iris_barrier(capturing), IRIS_ERR_ARGUMENT, "");
+    OK(iris_barrier(other));
+    OK(iris_finalize(other));
+    OK(iris_capture_end(capturing, stream, &graph));
+    OK(iris_finalize(capturing));
+}
+
+/* Rank 2 dies with its message on offer. Across hosts, reading that then fails. */
+static void lose_a_message(const world *w, iris_context *all, iris_context *rest, char *block)
+{
+    iris_message_id id;
+    if (w->rank == 0)
+        OK(iris_irecv(all, block, NULL, 64 * KIB, 0, 0, NULL, &id));
+    pause_for(0.15);
+    OK(iris_barrier(rest));
+    if (w->rank == 0 && !maps_all(w))
+        FAILS(iris_wait_message(all, id), IRIS_ERR_PEER, "");
+}
+
 static int survive(iris_context *ctx, void *user)
 {
     const world w = world_of(ctx, false);
     int64_t *word = allocate(&w, 8);
+    char *block = allocate(&w, 64 * KIB);
     iris_context *all = team_of(ctx, (int[]){2, 1, 0}, 3);
     OK(iris_barrier(ctx));
     if (w.rank == 2) {
+        OK(iris_isend(all, block, 64 * KIB, 2, 0, NULL, &(iris_message_id){0}));
         pause_for(0.1);
         raise(SIGKILL);
     }
     FAILS(iris_barrier(all), IRIS_ERR_PEER, "rank 0 has died");
     iris_context *rest = team_of(ctx, (int[]){0, 1}, 2);
+    lose_a_message(&w, all, rest, block);
     pause_for(w.rank * 0.15);
     CHECK(sum_of_bits(&w, rest, word) == 3);
     OK(iris_finalize(rest));

@@ -72,6 +72,7 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     AT(iris_status_page_, proxy_is_stuck, 284);
     AT(iris_status_page_, refused_address, 296);
     AT(iris_status_page_, refused_peer, 304);
+    AT(iris_status_page_, failed_ticket, 320);
     AT(iris_control_, barriers, 32);
     AT(iris_control_, arrived, 64);
     AT(iris_control_, tickets, 4672);
@@ -86,7 +87,6 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     SIZE(iris_fifo_slot_, 128);
     AT(iris_fifo_, requests, 128);
     AT(iris_fifo_, data, 16512);
-    AT(iris_fifo_, failed, 24);
     AT(iris_fifo_, tasks, 2113664);
     AT(iris_task_queue_, tasks, 64);
     AT(iris_task_, is_done, 32);

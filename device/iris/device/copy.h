@@ -11,8 +11,8 @@
  * trip. If it fails, later signals are held back, and the host's next call says why.
  *
  * A get and iris_copy() give an iris_status: IRIS_ERR_ARGUMENT if the call is refused, and
- * IRIS_ERR_PEER if it has failed, or another transfer of the rank has meanwhile. `local` may then
- * hold zeros. */
+ * IRIS_ERR_PEER if it has failed, or another transfer of the context has meanwhile. `local` may
+ * then hold zeros. */
 #ifndef IRIS_DEVICE_COPY_H
 #define IRIS_DEVICE_COPY_H
 
@@ -122,7 +122,8 @@ IRIS_FUNCTION iris_status iris_complete_remote_(const iris_device *dev, iris_wor
     if (work.kind == IRIS_WORK_PUT_)
         iris_await_puts_(dev, group);
     return !(work.kind & IRIS_WORK_DEFERRED_) &&
-                   (iris_load64_(&dev->fifo_->failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) > first ||
+                   (iris_load64_(&dev->status_page_->failed_ticket, IRIS_RELAXED,
+                                 IRIS_SCOPE_SYSTEM) > first ||
                     iris_load32_(&dev->root_status_page_->proxy_is_stuck, IRIS_RELAXED,
                                  IRIS_SCOPE_SYSTEM))
                ? IRIS_ERR_PEER

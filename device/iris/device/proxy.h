@@ -77,8 +77,8 @@ IRIS_FUNCTION int iris_await_requests_(const iris_device *dev, uint64_t count)
     return iris_await_host_(dev, &fifo->retired, count);
 }
 
-/* Waits for the rank's puts and signals so far. Returns whether they all arrived. What is known to
- * have is noted on the device, so that a rank with nothing on its way reads no host memory. */
+/* Waits for the rank's puts and signals so far. Returns whether all of this context's arrived. That
+ * is noted on the device, so that a rank with nothing on its way reads no host memory. */
 IRIS_FUNCTION int iris_fifo_sync_(const iris_device *dev)
 {
     if (IRIS_ALL_MAPPED_ || __builtin_expect(!dev->fifo_, 1))
@@ -86,15 +86,14 @@ IRIS_FUNCTION int iris_fifo_sync_(const iris_device *dev)
     const uint64_t owed =
         iris_load64_(&dev->root_control_->to_settle, IRIS_RELAXED, IRIS_SCOPE_DEVICE);
     if (!IRIS_TARGET_CPU &&
-        iris_load64_(&dev->root_control_->settled, IRIS_ACQUIRE, IRIS_SCOPE_DEVICE) >= owed)
+        iris_load64_(&dev->control_->settled, IRIS_ACQUIRE, IRIS_SCOPE_DEVICE) >= owed)
         return 1;
     const int is_complete = iris_await_requests_(dev, owed);
     if (!is_complete ||
-        iris_load32_(&dev->root_status_page_->transfer_failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
+        iris_load32_(&dev->status_page_->transfer_failed, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
         return 0;
     if (!IRIS_TARGET_CPU)
-        iris_rmw64_(IRIS_RMW_MAX_, &dev->root_control_->settled, owed, IRIS_RELEASE,
-                    IRIS_SCOPE_DEVICE);
+        iris_rmw64_(IRIS_RMW_MAX_, &dev->control_->settled, owed, IRIS_RELEASE, IRIS_SCOPE_DEVICE);
     return 1;
 }
 

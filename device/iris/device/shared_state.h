@@ -51,6 +51,7 @@ typedef struct iris_status_page_ {
     int32_t refused_peer;     /* or this rank */
     uint32_t open_messages;   /* 0 unless some are open and no kernel is moving them on */
     uint64_t old;             /* the result of iris_host_atomic() */
+    uint64_t failed_ticket;   /* the highest of the context's that has, plus one */
 } iris_status_page_;
 
 /* iris_device.block_room_ has an entry for each granule of the heap: the bytes from its start to
@@ -163,7 +164,6 @@ typedef struct iris_fifo_ {
     uint64_t retired;
     uint64_t awaited; /* a hint that someone waits for this many to retire */
     void *server;
-    uint64_t failed; /* the highest ticket that has, plus one */
     iris_fifo_slot_ requests[IRIS_FIFO_SLOTS_];
     char data[IRIS_FIFO_SLOTS_][IRIS_SLOT_BYTES_];
     iris_task_queue_ tasks;

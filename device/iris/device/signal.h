@@ -30,7 +30,8 @@
 #define iris_fence(dev) ((void)iris_fence_(IRIS_VIEW_(dev)))
 
 /* Returns when this thread's earlier writes, and its groups' puts and gets, are complete. It gives
- * IRIS_OK, or IRIS_ERR_PEER if a transfer of the rank has failed since the host last reported one.
+ * IRIS_OK, or IRIS_ERR_PEER if a transfer of the context has failed since the host last reported
+ * one.
  */
 #define iris_quiet(dev) iris_fence_(IRIS_VIEW_(dev))
 

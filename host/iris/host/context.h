@@ -49,9 +49,10 @@ IRIS_API iris_status iris_init(int rank, int num_ranks, iris_all_gather_fn all_g
  * iris_get_device() work on its blocks, streams and events. Only iris_alloc() is refused. `ctx` may
  * be a team, and the new one may outlive it.
  *
- * Teams may overlap, and their collectives run at the same time. Ranks that share two teams create
- * them in the same order. A failure, an abort or the loss of a rank affects only the teams that
- * it is part of. A rank is in up to 512 at a time; docs/collectives.md has their memory.
+ * Teams may overlap, and their collectives run at the same time, as far as a GPU has room. Ranks
+ * that share two teams create them in the same order. A failure, an abort or the loss of a rank
+ * affects only the teams that it is part of. A rank is in up to 512 at a time; docs/collectives.md
+ * has their memory.
  *
  * iris_finalize() releases a team, with the streams, events and graphs that were made through it.
  * Once the context from iris_init() has ended, that is the only call that its teams accept, and it

@@ -37,7 +37,8 @@ IRIS_API iris_status iris_recv(iris_context *ctx, void *dst, iris_origin *origin
  * iris_wait_message(), the buffer is the library's.
  *
  * A context may have 992 open at a time, and as many unclaimed that are ahead of one it waits for.
- * A team with small buffers may have as few as 32. */
+ * A team with small buffers may have as few as 32. A receive that is behind more fails with
+ * IRIS_ERR_MEMORY within a second, and may be made again. */
 typedef uint64_t iris_message_id;
 IRIS_API iris_status iris_isend(iris_context *ctx, const void *src, size_t bytes, int peer, int tag,
                                 iris_stream stream, iris_message_id *out);

@@ -26,7 +26,8 @@ IRIS_API iris_status iris_stream_create(iris_context *ctx, iris_stream *out);
 IRIS_API iris_status iris_stream_destroy(iris_context *ctx, iris_stream stream);
 
 /* Waits for the stream's work, and for puts to other hosts that are still on their way, and reports
- * what its kernels ran into. */
+ * what its kernels ran into. If another team had work in it and has failed, so does this call; that
+ * team's own next call still reports it. */
 IRIS_API iris_status iris_stream_sync(iris_context *ctx, iris_stream stream);
 
 /* Reports what the context's kernels have run into so far, and waits for nothing. It is for
