@@ -20,6 +20,7 @@ from ._errors import UnsupportedError
 
 # These take shared memory at its own address, as that argument.
 _IN_PLACE = {_operators.write: 0, _operators.read: 1, _operators.signal: 0}
+_ORDERING = {*_IN_PLACE, _operators.barrier, _operators.send, _operators.recv}
 
 
 @torch.compiler.disable
@@ -28,13 +29,17 @@ def call_between_graphs(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result
+def keep_order() -> bool:
+    graph = InstructionTranslator.current_tx().output
+    if _order_accesses not in graph.register_finalizer_fns:
+        graph.add_graph_finalizer(_order_accesses)
+    return True
+
+
+@torch.compiler.assume_constant_result
 def stays_in_graph() -> bool:
     tracer = InstructionTranslator.current_tx()
-    if not (tracer.one_graph or tracer.error_on_graph_break):
-        return False
-    if _order_accesses not in tracer.output.register_finalizer_fns:
-        tracer.output.add_graph_finalizer(_order_accesses)
-    return True
+    return bool((tracer.one_graph or tracer.error_on_graph_break) and keep_order())
 
 
 def _example(node: Any) -> Any:
@@ -54,17 +59,23 @@ def _is_shared_input(node: Any) -> bool:
     return isinstance(given, torch.Tensor) and is_shared(given)
 
 
-def _check_is_plain(node: Any) -> None:
+def _is_opaque(node: Any) -> bool:
     """A kernel may need the address itself, and the compiler keeps no order with it."""
     packet = getattr(node.target, "overloadpacket", node.target)
     name = getattr(packet, "_qualified_op_name", "aten::")
-    if isinstance(packet, torch._ops.HigherOrderOperator) or not name.startswith(
-        ("aten:", "iris:")
-    ):
-        raise UnsupportedError(
-            f"{node.target} takes a tensor of the heap in one graph with a signal, wait, copy or "
-            "barrier, and could be moved past it; compile without fullgraph=True"
-        )
+    is_known = name.startswith(("aten:", "iris:"))
+    return isinstance(packet, torch._ops.HigherOrderOperator) or not is_known
+
+
+def _ordered_by_data(graph: Any) -> list[Any]:
+    """What collectives and kernels take. In a graph with no other call of ours, it stays as it is."""
+    nodes = []
+    for node in graph.nodes:
+        if node.target in _operators.COLLECTIVES.values():
+            nodes += [node.args[0], *(user for user in node.users if user.target == "copy_")]
+        elif _is_opaque(node):
+            nodes += node.all_input_nodes
+    return [_example(node) for node in nodes]
 
 
 def _use_copy(graph: Any, node: Any, shared: Any, is_changed: bool) -> None:
@@ -84,6 +95,9 @@ def _use_copy(graph: Any, node: Any, shared: Any, is_changed: bool) -> None:
 def _order_accesses(module: Any) -> None:
     graph = module.graph
     inputs = [node for node in graph.find_nodes(op="placeholder") if _is_shared_input(node)]
+    if not any(node.target in _ORDERING for node in graph.nodes):
+        exempt = _ordered_by_data(graph)
+        inputs = [node for node in inputs if not _aliases(exempt, _example(node))]
     input_of = {node: _example(node) for node in inputs}  # and of their views
     for node in list(graph.nodes):
         for shared in [used for used in node.all_input_nodes if used in input_of]:
@@ -92,7 +106,12 @@ def _order_accesses(module: Any) -> None:
                 continue
             if node.target in _IN_PLACE and node.args[_IN_PLACE[node.target]] is shared:
                 continue
-            _check_is_plain(node)
+            if _is_opaque(node):
+                raise UnsupportedError(
+                    f"{node.target} takes a tensor of the heap in one graph with a signal, wait, "
+                    "copy, message or barrier, and could be moved past it; compile without "
+                    "fullgraph=True"
+                )
             if _aliases(value, whole) and value is not _example(shared):
                 input_of[node] = whole
             elif isinstance(_example(shared), torch.Tensor):

@@ -15,7 +15,11 @@ _DENSE_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def is_dense(value: Any) -> bool:
-    return type(value) in _DENSE_TYPES and value.layout is torch.strided and not value.is_quantized
+    is_plain = type(value) in _DENSE_TYPES or (
+        isinstance(value, torch.Tensor)
+        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+    return is_plain and value.layout is torch.strided and not value.is_quantized
 
 
 def _needs_copy(value: Any) -> bool:

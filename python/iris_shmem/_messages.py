@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -50,9 +49,10 @@ class Message:
 class Messages(Rank):
     def isend(self, tensor: object, rank: int, tag: int = 0) -> Message:
         """Starts a send. Sends and receives may be started and waited for in any order."""
-        if sys.modules.get("torch"):
+        if calls := tensor_calls():
             from ._dense import packed
 
+            calls.refuse_tracers("isend() cannot be traced; use send()")
             tensor = packed(tensor)
         number = self._context.start_message(SEND, tensor, None, rank, tag, self._stream())
         return Message(self._context, number, (self.cur_rank, tag))
@@ -66,9 +66,10 @@ class Messages(Rank):
             found = np.empty(2, np.int32) if self._gpu < 0 else self._origin_on_gpu()
         wanted = ANY if rank is None else rank, ANY if tag is None else tag
         room, finish = tensor, None
-        if sys.modules.get("torch"):
+        if calls := tensor_calls():
             from ._dense import fill, room_for
 
+            calls.refuse_tracers("irecv() cannot be traced; use recv()")
             room = room_for(tensor)
             finish = partial(fill, tensor, room)
         number = self._context.start_message(RECEIVE, room, found, *wanted, self._stream())

@@ -83,7 +83,8 @@ class Rank:
 
     def _adopt(self, context: _core.Context, is_team: bool) -> None:
         self._context, self._is_team = context, is_team
-        self._name = f"context{next(_serials)}"  # for PyTorch's graphs
+        # For PyTorch's graphs, which depend on the rank and which all ranks cache in one folder.
+        self._name = f"context {next(_serials)}, as rank {context.rank} of {context.size}"
         contexts[self._name] = self
         self._gpu = context.gpu
         self._collective_stream = 0

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C import _get_tracing_state
 from torch.autograd.graph import increment_version
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from . import _dense, _kinds
@@ -14,16 +16,33 @@ from ._errors import UnsupportedError
 
 
 def is_traced() -> bool:
-    return bool(
-        torch.compiler.is_compiling()
-        or is_in_torch_dispatch_mode()
-        or torch._C._get_tracing_state()
-    )
+    if torch.compiler.is_compiling() or is_in_torch_dispatch_mode() or _get_tracing_state():
+        return True
+    if is_fx_symbolic_tracing():
+        raise UnsupportedError("symbolic_trace() would drop Iris's calls; use make_fx()")
+    return False
+
+
+def refuse_tracers(what: str) -> None:
+    """For a call that no graph can hold. The compiler ends its graph there."""
+    if not torch.compiler.is_dynamo_compiling() and is_traced():
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        if get_proxy_mode() or _get_tracing_state():
+            raise UnsupportedError(what)
 
 
 def _is_parameter(tensor: Any) -> bool:
-    """Or a view of one. Overwriting it is an update, as an optimizer's is."""
-    return bool(tensor.requires_grad and (tensor if tensor._base is None else tensor._base).is_leaf)
+    """Any leaf, or a view of one. Overwriting it is an update, as an optimizer's is."""
+    whole = tensor if tensor._base is None else tensor._base
+    if not (tensor.requires_grad and whole.is_leaf):
+        return False
+    # A reentrant checkpoint makes leaves of its inputs during the backward pass.
+    return (
+        isinstance(whole, torch.nn.Parameter)
+        or torch.compiler.is_compiling()
+        or torch._C._current_graph_task_id() < 0
+    )
 
 
 def _has_gradient(tensor: Any) -> bool:
@@ -68,6 +87,10 @@ def collective(
 
     from ._operators import COLLECTIVES
 
+    if torch.compiler.is_dynamo_compiling():
+        from ._compiler import keep_order
+
+        keep_order()
     if reduction.factor is not None:
         source = (source * reduction.factor).to(source.dtype)
     shape, dtype = ((0,), source.dtype) if out is None else (out.shape, out.dtype)
@@ -105,8 +128,7 @@ def outside_graphs(call: Callable[[], Any]) -> Any:
         from ._compiler import call_between_graphs
 
         return call_between_graphs(call)
-    if is_traced():
-        raise UnsupportedError("an atomic from the host cannot be traced; make it in a kernel")
+    refuse_tracers("an atomic from the host cannot be traced; make it in a kernel")
     return call()
 
 
@@ -152,19 +174,21 @@ def barrier(shmem: Any, on_host: bool) -> None:
 
 
 def send(shmem: Any, tensor: Any, rank: int, tag: int) -> None:
-    if not is_traced():
+    def call(tensor: Any) -> None:
         shmem.isend(tensor, rank, tag).wait()
-        return
-    from . import _operators
 
-    _operators.send(tensor.detach(), shmem._name, rank, tag)
+    if _as_operator(call, tensor):
+        from . import _operators
+
+        _operators.send(tensor.detach(), shmem._name, rank, tag)
 
 
 def recv(shmem: Any, tensor: Any, rank: int | None, tag: int | None) -> None:
-    if not is_traced():
+    def call(tensor: Any) -> None:
         shmem.irecv(tensor, rank, tag).wait()
         _note_change(tensor)
-        return
-    from . import _operators
 
-    _assign(tensor, _operators.recv(tensor.detach(), shmem._name, rank, tag))
+    if _as_operator(call, tensor):
+        from . import _operators
+
+        _assign(tensor, _operators.recv(tensor.detach(), shmem._name, rank, tag))

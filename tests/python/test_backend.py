@@ -1,9 +1,11 @@
 """init_process_group("iris"): every call, with results worked out from the ranks' inputs."""
 
 import threading
+import weakref
 from datetime import timedelta
 
 import pytest
+from iris_shmem._bootstrap import poll
 from ranks import cpu_only, gpu_only, in_group, needs_ucx, run_group
 
 torch = pytest.importorskip("torch")
@@ -165,6 +167,74 @@ def test_coalesced_calls_and_gathering_in_place(rank, size, device):
         for out, whole in zip(outs, wholes):
             dist.reduce_scatter_single(out, whole)
     assert torch.cat(outs).tolist() == [2 * rank + 2] * 4
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_outputs_may_share_memory_with_inputs(size):
+    run_group(shared_memory, size)
+
+
+def shared_memory(rank, size, device):
+    total = size * (size + 1) // 2
+    for count in (2, 100_000):
+
+        def pieces(count=count):
+            rows = (rank + 1) * torch.arange(1.0, size + 1, device=device)
+            return rows[:, None].repeat(1, count)
+
+        def values(tensors):
+            return [tensor.unique().item() for tensor in tensors]
+
+        column = [(r + 1) * (rank + 1) for r in range(size)]
+        dist.reduce_scatter(own := pieces()[0], [own] * size)
+        assert values([own]) == [total]
+        dist.all_gather(outs := list(pieces()), outs[0])
+        assert values(outs) == list(range(1, size + 1))
+        dist.all_to_all(outs := list(pieces()), outs)
+        assert values(outs) == column
+        dist.all_to_all((outs := list(pieces()))[::-1], outs)
+        assert values(outs[::-1]) == column
+        dist.reduce_scatter_single((whole := pieces())[0], whole)
+        assert values(whole[:1]) == [total * (rank + 1)]
+        dist.all_gather_single(whole := pieces(), whole[0])
+        assert values(whole) == list(range(1, size + 1))
+        splits = [1] * size if rank else None
+        dist.all_to_all_single(whole := pieces(), whole, splits, splits)
+        assert values(whole) == column
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@in_group(2)
+def test_a_subclass_with_plain_storage_is_a_tensor(rank, size, device):
+    dist.all_reduce(tensor := data(0, 2, 3, device).t().as_subclass(Tagged))
+    assert torch.equal(tensor, 2 * data(0, 2, 3, device).t())
+
+
+@cpu_only
+@in_group(2)
+def test_callbacks_chain_without_end(rank, size, device):
+    tensor, done = torch.zeros(1), threading.Event()
+
+    def step(future=None):
+        if tensor.item() == 1500:
+            return done.set()
+        dist.all_reduce(tensor.add_(1), Op.MAX, async_op=True).get_future().add_done_callback(step)
+
+    step()
+    assert done.wait(50)
+
+
+@cpu_only
+@in_group(2)
+def test_sends_that_nobody_waits_for_let_go_of_their_tensors(rank, size, device):
+    kept = []
+    for _ in range(40):
+        kept.append(weakref.ref(tensor := torch.ones(1 << 20)))
+        dist.recv(tensor, 0) if rank else dist.isend(tensor, 1)
+    assert poll(lambda: sum(each() is not None for each in kept) <= 6, 30)
 
 
 @in_group(3)

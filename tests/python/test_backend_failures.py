@@ -35,8 +35,12 @@ def test_ranks_that_disagree_are_named_and_the_group_goes_on(rank, size, device)
         (dist.recv if rank else dist.send)(torch.ones(1 + rank), 1 - rank)
     with fails("rank 1") if rank == 0 else pytest.raises(ValueError, match="has 3 elements"):
         dist.all_gather_single(torch.ones(2 + rank), torch.ones(1))
-    dist.all_reduce(tensor := torch.ones(1))
-    assert tensor.item() == 2
+    with fails("rank 1") if rank == 0 else pytest.raises(ValueError, match="has 3 tensors"):
+        dist.all_gather([torch.ones(1) for _ in range(2 + rank)], torch.ones(1))
+    work = dist.all_reduce(torch.ones(1 + rank), async_op=True)
+    assert work.get_future_result().wait() == 2 and other in str(work.exception())
+    work = dist.all_reduce(tensor := torch.ones(1), async_op=True)
+    assert work.get_future_result().wait() == 0 and work.is_success() and tensor.item() == 2
 
 
 @in_group(1)
@@ -121,10 +125,37 @@ def test_abort_ends_a_call_and_a_new_group_works(rank, size, device):
     assert tensor.item() == 2
 
 
+@in_group(3)
+def test_a_subgroup_outlives_the_default_group(rank, size, device):
+    pair = dist.new_group([0, 1])
+    if rank == 2:
+        return dist.destroy_process_group()
+    with fails("rank 2|rank 0|rank 1"):
+        dist.recv(torch.ones(1), 2)
+    dist.all_reduce(tensor := torch.ones(1), group=pair)
+    assert tensor.item() == 2
+
+
+def destroy_after_a_death(rank, size, device):
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.isend(torch.ones(1), 1)
+    dist.destroy_process_group()
+
+
+def test_destroying_does_not_raise_over_a_dead_rank():
+    assert "work was lost" in run_group(destroy_after_a_death, statuses=[0, -9])
+
+
 @in_group(2)
 def test_destroying_completes_the_work_that_is_left(rank, size, device):
     tensors = [torch.ones(100_000) for _ in range(20)]
     for tensor in tensors:
         dist.all_reduce(tensor, async_op=True)
-    dist.destroy_process_group()
+    try:
+        raise StopIteration
+    except StopIteration:
+        dist.destroy_process_group()
     assert all(tensor.eq(2).all() for tensor in tensors)

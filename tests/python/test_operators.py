@@ -61,6 +61,8 @@ def test_gradients_are_those_of_the_sum_of_all_losses(shmem):
 
 @on_ranks()
 def test_overwriting_what_autograd_saved_is_noticed(shmem):
+    from torch.utils.checkpoint import checkpoint
+
     weight, data = (torch.ones(2, device=shmem.device) for _ in range(2))
     product = weight.requires_grad_() * data
     shmem.all_reduce(data)
@@ -68,6 +70,9 @@ def test_overwriting_what_autograd_saved_is_noticed(shmem):
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             result.sum().backward()
     assert shmem.all_reduce(weight).is_leaf and weight.tolist() == [2, 2]
+    again = checkpoint(lambda x: shmem.all_reduce(x) * 2, weight * 1, use_reentrant=True)
+    with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
+        again.sum().backward()
 
 
 @on_ranks()
@@ -145,6 +150,23 @@ def test_compiled_code_keeps_its_accesses_in_order(shmem):
             torch.compile(lambda: (shmem.barrier(), opaque(inbox)), fullgraph=True)()
 
 
+@on_ranks(timeout=150)
+def test_a_compiled_collective_orders_accesses_and_names_its_rank(shmem):
+    inbox = shmem.zeros(2)
+    outbox = shmem.peer_view(inbox, 1 - shmem.cur_rank)
+
+    def step(x):
+        outbox.copy_(x)
+        shmem.all_reduce(x * 0)
+        return inbox + 1
+
+    x = torch.full((2,), shmem.cur_rank + 1.0, device=shmem.device)
+    assert torch.compile(step, backend="aot_eager")(x).tolist() == [3 - shmem.cur_rank] * 2
+    names = [None, None]  # a cached graph of one rank must not serve another
+    torch.distributed.all_gather_object(names, shmem._name)
+    assert names[0] != names[1]
+
+
 @on_ranks()
 def test_no_tracer_drops_a_call(shmem):
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -156,6 +178,10 @@ def test_no_tracer_drops_a_call(shmem):
         return module
 
     check_exchange(shmem, with_fx)
+    with pytest.raises(iris_shmem.UnsupportedError, match="use send"):
+        make_fx(lambda x: shmem.isend(x, 0).wait())(torch.ones(1, device=shmem.device))
+    with pytest.raises(iris_shmem.UnsupportedError, match="use make_fx"):
+        torch.fx.symbolic_trace(lambda x: (shmem.barrier(), x))
 
     class Sum(torch.nn.Module):
         def forward(self, x):

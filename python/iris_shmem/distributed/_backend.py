@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -12,12 +14,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _kinds
+from .._bootstrap import poll
 from .._core import Context
 from .._errors import ArgumentError
 from .._kinds import to_reduction
 from . import _calls
 from ._communicator import Job
-from ._group import Group, to_seconds
+from ._group import CPU, Group, to_seconds
 from ._work import JoinedWork
 
 _Item = TypeVar("_Item")
@@ -49,6 +52,34 @@ def _only(items: Sequence[_Item]) -> _Item:
     if len(items) != 1:
         raise ArgumentError(f"a rank passes one tensor or list to this call, not {len(items)}")
     return items[0]
+
+
+def _first_device(arguments: Sequence[Any]) -> torch.device | None:
+    for each in arguments:
+        if isinstance(each, Tensor):
+            return each.device
+        if isinstance(each, list) and (device := _first_device(each)):
+            return device
+    return None
+
+
+def _collective(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Bad arguments still take the rank's turn, or its next call would pair up with this one."""
+
+    @functools.wraps(method)
+    def call(self: IrisBackend, *arguments: Any) -> Any:
+        before = self._collectives
+        try:
+            return method(self, *arguments)
+        except Exception:
+            self._batch = None
+            if self._collectives == before:
+                with contextlib.suppress(dist.DistBackendError):
+                    communicator = self._group.on(_first_device(arguments) or CPU)
+                    communicator.run(_kinds.refuse, [], arguments[-1].asyncOp)
+            raise
+
+    return call
 
 
 class IrisBackend(dist.BackendBase):
@@ -83,11 +114,13 @@ class IrisBackend(dist.BackendBase):
             self._batch.append(work)
         return work
 
+    @_collective
     def broadcast(self, tensors: Tensors, opts: Any) -> Any:
         tensor = _only(tensors)
         job = _calls.single(_kinds.BROADCAST, tensor, tensor, root=opts.rootRank)
         return self._run(job, tensors, opts)
 
+    @_collective
     def allreduce(self, tensors: Tensors, opts: Any) -> Any:
         tensor, reduction = _only(tensors), to_reduction(opts.reduceOp)
         if tensor.layout is not torch.strided:
@@ -96,11 +129,13 @@ class IrisBackend(dist.BackendBase):
 
     allreduce_sparse = allreduce
 
+    @_collective
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Any:
         reduction = to_reduction(opts.reduceOp)
         jobs = [_calls.single(_kinds.ALL_REDUCE, each, each, reduction) for each in tensors]
         return self._run(_calls.in_turn(jobs), tensors, opts)
 
+    @_collective
     def reduce(self, tensors: Tensors, opts: Any) -> Any:
         tensor, reduction = _only(tensors), to_reduction(opts.reduceOp)
         job = _calls.single(_kinds.REDUCE, tensor, tensor, reduction, opts.rootRank)
@@ -110,10 +145,12 @@ class IrisBackend(dist.BackendBase):
         _calls.check_list(outs, tensor, self._group.rank, self._group.size)
         return _calls.all_gather_list(outs, tensor, self._group.rank)
 
+    @_collective
     def allgather(self, out_lists: Sequence[Tensors], tensors: Tensors, opts: Any) -> Any:
         outs = _only(out_lists)
         return self._run(self._all_gather_job(outs, _only(tensors)), outs, opts)
 
+    @_collective
     def allgather_coalesced(self, by_rank: Sequence[Tensors], tensors: Tensors, opts: Any) -> Any:
         if any(len(outs) != len(tensors) for outs in by_rank):
             raise ArgumentError(f"each rank's list of outputs must have {len(tensors)} tensors")
@@ -123,27 +160,32 @@ class IrisBackend(dist.BackendBase):
         ]
         return self._run(_calls.in_turn(jobs), [out for outs in by_rank for out in outs], opts)
 
+    @_collective
     def all_gather_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Any:
-        return self._run(_calls.single(_kinds.ALL_GATHER, out, tensor), [out], opts)
+        return self._run(_calls.pieces(_kinds.ALL_GATHER, out, tensor), [out], opts)
 
+    @_collective
     def all_gather_single_coalesced(self, outs: Tensors, tensors: Tensors, opts: Any) -> Any:
-        jobs = [_calls.single(_kinds.ALL_GATHER, *pair) for pair in zip(outs, tensors, strict=True)]
+        jobs = [_calls.pieces(_kinds.ALL_GATHER, *pair) for pair in zip(outs, tensors, strict=True)]
         return self._run(_calls.in_turn(jobs), outs, opts)
 
+    @_collective
     def reduce_scatter(self, outs: Tensors, lists: Sequence[Tensors], opts: Any) -> Any:
         out, tensors = _only(outs), _only(lists)
         _calls.check_list(tensors, out, self._group.rank, self._group.size)
         job = _calls.reduce_scatter_list(out, tensors, to_reduction(opts.reduceOp))
         return self._run(job, outs, opts)
 
+    @_collective
     def reduce_scatter_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Any:
-        job = _calls.single(_kinds.REDUCE_SCATTER, out, tensor, to_reduction(opts.reduceOp))
+        job = _calls.pieces(_kinds.REDUCE_SCATTER, out, tensor, to_reduction(opts.reduceOp))
         return self._run(job, [out], opts)
 
+    @_collective
     def reduce_scatter_single_coalesced(self, outs: Tensors, tensors: Tensors, opts: Any) -> Any:
         reduction = to_reduction(opts.reduceOp)
         jobs = [
-            _calls.single(_kinds.REDUCE_SCATTER, out, tensor, reduction)
+            _calls.pieces(_kinds.REDUCE_SCATTER, out, tensor, reduction)
             for out, tensor in zip(outs, tensors, strict=True)
         ]
         return self._run(_calls.in_turn(jobs), outs, opts)
@@ -154,27 +196,32 @@ class IrisBackend(dist.BackendBase):
         _calls.check_list(_only(lists), own, root, self._group.size)
         return dict(enumerate(lists[0]))
 
+    @_collective
     def gather(self, out_lists: Sequence[Tensors], tensors: Tensors, opts: Any) -> Any:
         tensor, root = _only(tensors), opts.rootRank
         outs = self._by_rank(out_lists, tensor, root)
         job = _calls.exchange(_kinds.GATHER, root, outs, {root: tensor})
         return self._run(job, list(outs.values()), opts, tensor)
 
+    @_collective
     def gather_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Any:
-        job = _calls.single(_kinds.GATHER, out, tensor, root=opts.rootRank)
+        job = _calls.pieces(_kinds.GATHER, out, tensor, root=opts.rootRank)
         return self._run(job, [out], opts, tensor)
 
+    @_collective
     def scatter(self, outs: Tensors, lists: Sequence[Tensors], opts: Any) -> Any:
         out, root = _only(outs), opts.rootRank
         job = _calls.exchange(_kinds.SCATTER, root, {root: out}, self._by_rank(lists, out, root))
         return self._run(job, outs, opts)
 
+    @_collective
     def all_to_all_single(
         self, out: Tensor, tensor: Tensor, out_rows: list[int], rows: list[int], opts: Any
     ) -> Any:
         job = _calls.all_to_all(out, tensor, out_rows, rows, self._group.size)
         return self._run(job, [out], opts)
 
+    @_collective
     def alltoall(self, outs: Tensors, tensors: Tensors, opts: Any) -> Any:
         rank, size = self._group.rank, self._group.size
         if len(tensors) != size:
@@ -184,10 +231,27 @@ class IrisBackend(dist.BackendBase):
         return self._run(job, outs, opts)
 
     def _meet(self, opts: Any, on_host: bool, is_async: bool) -> Any:
-        group, seconds = self._group, opts.timeout.total_seconds()
+        group, on_gpus = self._group, self._group.on_gpus()
+        seconds = to_seconds(opts.timeout) if opts.timeout.total_seconds() > 0 else group.seconds
+        streams = [stream for communicator in on_gpus for stream in communicator.streams()]
+        if not streams and opts.device.type == "cuda" and torch.cuda.is_initialized():
+            streams = [torch.cuda.current_stream()]
+        events = [stream.record_event() for stream in streams]
+
+        def await_gpu(context: Context) -> None:
+            try:
+                if not poll(lambda: all(event.query() for event in events), max(seconds, 0)):
+                    raise dist.DistBackendError(f"the GPU's earlier work took over {seconds:g} s")
+                for communicator in on_gpus:
+                    communicator.check()
+            except Exception:
+                _kinds.refuse(context, 0)
+                raise
 
         def job(context: Context, stream: int) -> None:
-            context.set_timeout(to_seconds(opts.timeout) if seconds > 0 else group.seconds)
+            if events:
+                await_gpu(context)
+            context.set_timeout(seconds)
             try:
                 if on_host:
                     context.barrier()
@@ -197,8 +261,6 @@ class IrisBackend(dist.BackendBase):
                 if not context.closed:
                     context.set_timeout(group.seconds)
 
-        for communicator in group.communicators()[1:]:
-            communicator.flush()
         return group.cpu.run(job, [], is_async)
 
     def barrier(self, opts: Any) -> Any:
@@ -209,13 +271,15 @@ class IrisBackend(dist.BackendBase):
         self._meet(opts, True, False)
 
     def _message(self, tensors: Tensors, is_send: bool, peer: int, tag: int) -> Any:
+        batch, self._batch = self._batch, None  # PyTorch never ends a batch that raises
         tensor = _only(tensors)
         if not 0 <= tag < _calls.LIST_TAG:
             raise ArgumentError(f"the tag is {tag}, but tags are 0 to 2**31 - 2")
-        communicator, peer = self._group.towards(tensor.device, peer, self._batch is not None)
+        communicator, peer = self._group.towards(tensor.device, peer, batch is not None)
         work = communicator.message(tensor, is_send, peer, tag)
-        if self._batch is not None:
-            self._batch.append(work)
+        if batch is not None:
+            batch.append(work)
+            self._batch = batch
         return work
 
     def send(self, tensors: Tensors, dst: int, tag: int) -> Any:
@@ -230,7 +294,10 @@ class IrisBackend(dist.BackendBase):
     @property
     def supports_coalescing(self) -> bool:
         """batch_isend_irecv() gives one work on GPUs, as with NCCL, and otherwise one for each."""
-        return bool(torch.cuda.is_initialized())
+        if not torch.cuda.is_initialized():
+            return False
+        owner, gpu = dist.distributed_c10d._resolve_process_group(self._group.name), torch.device("cuda")
+        return gpu in owner._device_types and owner._get_backend(gpu).name() == "iris"
 
     def start_coalescing(self) -> None:
         self._batch = []
@@ -247,6 +314,8 @@ class IrisBackend(dist.BackendBase):
             return None
         rank = ranks.index(self._group.rank)
         group = Group(store, rank, len(ranks), opts._timeout, opts.group_name, self._group, ranks)
+        if self._group.gpu:
+            group.on(self._group.gpu.device)
         return IrisBackend(group, opts._timeout)
 
     def perform_nocolor_split(self, device: torch.device) -> None:
@@ -255,7 +324,7 @@ class IrisBackend(dist.BackendBase):
     def set_timeout(self, timeout: timedelta) -> None:
         self._group.seconds, self._options._timeout = to_seconds(timeout), timeout
         for communicator in self._group.communicators():
-            communicator.context.set_timeout(self._group.seconds)
+            communicator.set_timeout(self._group.seconds)
 
     def _wait_for_pending_works(self) -> None:
         for communicator in self._group.communicators():
@@ -266,10 +335,9 @@ class IrisBackend(dist.BackendBase):
             communicator.abort()
 
     def shutdown(self) -> None:
-        communicators = self._group.communicators()
-        for communicator in communicators:
+        for communicator in self._group.communicators():
             communicator.close()
         # Closing waits for the whole GPU, which must not happen behind the program's back.
-        for communicator in communicators[1:]:
+        for communicator in self._group.on_gpus():
             if not communicator.has_teams():
                 communicator.thread.join()

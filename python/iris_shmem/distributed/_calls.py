@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -19,15 +19,43 @@ _MOST_BYTES_TO_JOIN = 256 << 10  # beyond it, a call for each rank costs less th
 _PEERS_AT_ONCE = 8
 
 
+def _overlap(one: Tensor, other: Tensor) -> bool:
+    if one.is_contiguous() and other.is_contiguous():
+        return -other.nbytes < other.data_ptr() - one.data_ptr() < one.nbytes
+    return bool(one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr())
+
+
+def _apart(tensor: Tensor, outs: Iterable[Tensor]) -> Tensor:
+    """Or a copy of it, if a result could overwrite it before it is read."""
+    is_at_risk = _dense.is_dense(tensor) and any(
+        _dense.is_dense(out) and _overlap(tensor, out) for out in outs
+    )
+    return tensor.detach().clone() if is_at_risk else tensor
+
+
+def _is_piece(piece: Tensor, whole: Tensor, index: int = 0) -> bool:
+    """The library works in place if a rank's own piece already lies where it belongs."""
+    return bool(piece.data_ptr() == whole.data_ptr() + index * piece.nbytes)
+
+
 def single(
-    kind: int,
-    out: Tensor | None,
-    tensor: Tensor | None,
-    reduction: Reduction = NO_REDUCTION,
-    root: int = 0,
+    kind: int, out: Tensor, tensor: Tensor, reduction: Reduction = NO_REDUCTION, root: int = 0
 ) -> Job:
     def job(context: Context, stream: int) -> None:
         _dense.collective(context, kind, out, tensor, reduction, root, stream, flat=True)
+
+    return job
+
+
+def pieces(
+    kind: int, out: Tensor, tensor: Tensor, reduction: Reduction = NO_REDUCTION, root: int = 0
+) -> Job:
+    """One side has a piece for each rank, and the other is this rank's."""
+    piece, whole = (out, tensor) if kind == _kinds.REDUCE_SCATTER else (tensor, out)
+
+    def job(context: Context, stream: int) -> None:
+        source = tensor if _is_piece(piece, whole, context.rank) else _apart(tensor, [out])
+        _dense.collective(context, kind, out, source, reduction, root, stream, flat=True)
 
     return job
 
@@ -55,12 +83,11 @@ def _elements(tensor: Tensor, rows: Sequence[int], ranks: int) -> list[int]:
 def all_to_all(
     out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], ranks: int
 ) -> Job:
+    """Always the uneven form: a rank with equal pieces cannot know that all ranks have them."""
     out_sizes, sizes = _elements(out, out_rows, ranks), _elements(tensor, rows, ranks)
-    if not out_rows and not rows:
-        return single(_kinds.ALL_TO_ALL, out, tensor)
 
     def job(context: Context, stream: int) -> None:
-        source = tensor.clone() if tensor.data_ptr() == out.data_ptr() else tensor
+        source = _apart(tensor, [out])
         _dense.collective(
             context,
             _kinds.ALL_TO_ALL,
@@ -100,15 +127,13 @@ def _sizes_if_uneven(pieces: Sequence[Tensor]) -> list[int] | None:
 
 
 def all_gather_list(outs: Sequence[Tensor], tensor: Tensor, rank: int) -> Job:
-    if not _is_worth_joining(outs):
-        return in_turn(
-            [
-                single(_kinds.BROADCAST, out, tensor if root == rank else out, root=root)
-                for root, out in enumerate(outs)
-            ]
-        )
+    def broadcasts(context: Context, stream: int) -> None:
+        others = [*outs[:rank], *outs[rank + 1 :]]
+        own = _apart(tensor, others if _is_piece(tensor, outs[rank]) else outs)
+        for root, out in enumerate(outs):
+            single(_kinds.BROADCAST, out, own if root == rank else out, root=root)(context, stream)
 
-    def job(context: Context, stream: int) -> None:
+    def joined(context: Context, stream: int) -> None:
         counts = [out.numel() for out in outs]
         whole, sizes = tensor.new_empty(sum(counts)), _sizes_if_uneven(outs)
         _dense.collective(
@@ -117,26 +142,26 @@ def all_gather_list(outs: Sequence[Tensor], tensor: Tensor, rank: int) -> Job:
         for out, piece in zip(outs, whole.split_with_sizes(counts), strict=True):
             _dense.fill(out, piece.view(out.shape))
 
-    return job
+    return joined if _is_worth_joining(outs) else broadcasts
 
 
 def reduce_scatter_list(out: Tensor, tensors: Sequence[Tensor], reduction: Reduction) -> Job:
-    if not _is_worth_joining(tensors):
-        return in_turn(
-            [
-                single(_kinds.REDUCE, out, tensor, reduction, root)
-                for root, tensor in enumerate(tensors)
-            ]
-        )
+    def reductions(context: Context, stream: int) -> None:
+        sources = [
+            tensor if root == context.rank and _is_piece(tensor, out) else _apart(tensor, [out])
+            for root, tensor in enumerate(tensors)
+        ]
+        for root, source in enumerate(sources):
+            single(_kinds.REDUCE, out, source, reduction, root)(context, stream)
 
-    def job(context: Context, stream: int) -> None:
+    def joined(context: Context, stream: int) -> None:
         whole = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
         sizes = _sizes_if_uneven(tensors)
         _dense.collective(
             context, _kinds.REDUCE_SCATTER, out, whole, reduction, 0, stream, None, sizes, flat=True
         )
 
-    return job
+    return joined if _is_worth_joining(tensors) else reductions
 
 
 def exchange(kind: int, root: int, outs: dict[int, Tensor], tensors: dict[int, Tensor]) -> Job:
@@ -147,7 +172,8 @@ def exchange(kind: int, root: int, outs: dict[int, Tensor], tensors: dict[int, T
         rank, ranks = context.rank, context.size
         nothing = next(iter((outs or tensors).values())).new_empty(0)
         context.collective(kind, nothing, nothing, 0, root, stream)
-        sources = {peer: _dense.packed(tensor) for peer, tensor in tensors.items() if peer != rank}
+        early = [out for peer, out in outs.items() if peer != rank]  # its own is written last
+        sources = {peer: _dense.packed(_apart(tensor, early)) for peer, tensor in tensors.items()}
         rooms = {peer: _dense.room_for(out) for peer, out in outs.items() if peer != rank}
         sending = _kinds.SEND if stream else _kinds.SYNCHRONOUS_SEND
         for first in range(1, ranks, _PEERS_AT_ONCE):
@@ -165,7 +191,10 @@ def exchange(kind: int, root: int, outs: dict[int, Tensor], tensors: dict[int, T
         for peer, room in rooms.items():
             _dense.fill(outs[peer], room)
         if rank in outs and rank in tensors:
-            _dense.fill(outs[rank], tensors[rank].detach().reshape(outs[rank].shape))
+            own = _apart(sources[rank].detach(), [outs[rank]])
+            _dense.fill(outs[rank], own.view(outs[rank].shape))
+        if stream:  # the next call's messages wait for these, even in another stream
+            context.collective(kind, nothing, nothing, 0, root, stream)
 
     return job
 

@@ -11,33 +11,38 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, Union
 
 import torch
 import torch.distributed as dist
 
 from .. import _core, _dense
 from .._errors import ArgumentError, Error
-from .._kinds import ANY, DEFAULT_STREAM, RECEIVE, SEND, SYNCHRONOUS_SEND
-from ._work import HostWork, MessageWork, StreamWork
+from .._kinds import ANY, RECEIVE, SYNCHRONOUS_SEND
+from .._log import logger
+from ._work import HostWork, MessageWork
 
 Job = Callable[[_core.Context, int], None]  # takes a context and a stream
+# A context that a communicator is the first team of, or the communicator that is.
+Owner = Union[_core.Context, "Communicator"]
 
 _WATCH_SECONDS = 0.5
-_MOST_DROPPED = 512  # open sends whose work the program has let go of
+# Of open sends whose work the program has let go of.
+_MOST_DROPPED, _MOST_DROPPED_BYTES = 512, 16 << 20
 
 _live: set[Communicator] = set()
 os.register_at_fork(after_in_child=_live.clear)
 
 
-def _is_failing() -> bool:
+def is_failing() -> bool:
     error = sys.exc_info()[1]
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 def _close_all() -> None:
     for communicator in list(_live):
+        if is_failing():
+            communicator.abort("the process failed")
         communicator.close()
     for communicator in list(_live):
         communicator.thread.join()
@@ -46,19 +51,19 @@ def _close_all() -> None:
 class Communicator:
     """Its thread closes it in the end, so that destroying a group need not wait for the peers."""
 
-    def __init__(
-        self, context: _core.Context, store: Any, label: str, root: Communicator | None
-    ) -> None:
-        self.context, self.root = context, root or self
+    def __init__(self, context: _core.Context, store: Any, label: str, owner: Owner) -> None:
+        self.context = context
+        self.root: Communicator = owner if isinstance(owner, Communicator) else self
+        self._owned = None if isinstance(owner, Communicator) else owner
         self._store, self._label = store, label
         self._teams: weakref.WeakSet[Communicator] = weakref.WeakSet()
         self._open: dict[int, Callable[[], object]] = {}  # how to end each open message
-        self._dropped: collections.deque[int] = collections.deque()
+        self._dropped: collections.deque[tuple[int, int]] = collections.deque()  # and its bytes
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()  # True: close
         self._failure = ""
         self.is_closing = False
-        if root:
-            root._teams.add(self)
+        if self.root is not self:
+            self.root._teams.add(self)
         if not _live:  # unlike atexit, this also runs in a child of multiprocessing
             multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
         _live.add(self)
@@ -85,17 +90,21 @@ class Communicator:
     def close(self) -> None:
         if self.is_closing:
             return
-        if _is_failing():
-            return self.abort("the group was destroyed")
         try:
-            while self._dropped:
-                self._end_message(self._dropped.popleft())
+            self._end_dropped()
             self.flush()
+        except dist.DistBackendError as error:
+            logger.warning("[Iris] work was lost when a group was destroyed: %s", error)
+            self.abort(str(error.__cause__))
         finally:
             with contextlib.suppress(dist.DistError):
                 self._store.set(f"closed/{self.context.rank}", "")
             self.is_closing = True
             self._wake.put(True)
+
+    def set_timeout(self, seconds: float) -> None:
+        for context in filter(None, [self.context, self._owned]):
+            context.set_timeout(seconds)
 
     def has_teams(self) -> bool:
         return any(not team.is_closing for team in self._teams)
@@ -109,8 +118,10 @@ class Communicator:
             raise dist.DistBackendError(f"{self._label}: {self._failure or error}") from error
 
     def _start(self, kind: int, tensor: Any, origin: Any, peer: int, tag: int, stream: int) -> int:
-        while len(self._dropped) > _MOST_DROPPED:
-            self._end_message(self._dropped.popleft())
+        if len(self._dropped) > _MOST_DROPPED:
+            self._end_dropped(_MOST_DROPPED)
+        if self._dropped and sum(size for _, size in self._dropped.copy()) > _MOST_DROPPED_BYTES:
+            self._release_dropped()
         start = self.context.start_message
         return int(self._call(start, kind, tensor, origin, peer, tag, stream))
 
@@ -118,12 +129,21 @@ class Communicator:
         """A send whose work is dropped still has to be waited for, to free its place."""
         self._open[number] = end
         if is_send:
-            weakref.finalize(work, self._note_drop, number).atexit = False
+            weakref.finalize(work, self._note_drop, number, work.result()[0].nbytes).atexit = False
         return work
 
-    def _note_drop(self, number: int) -> None:
+    def _note_drop(self, number: int, size: int) -> None:
         if number in self._open:
-            self._dropped.append(number)
+            self._dropped.append((number, size))
+
+    def _end_dropped(self, kept: int = 0) -> None:
+        with contextlib.suppress(IndexError):  # another thread has taken the last
+            while len(self._dropped) > kept:
+                self._end_message(self._dropped.popleft()[0])
+
+    def _release_dropped(self) -> None:
+        """Lets go of their tensors, without making the caller wait for a receiver."""
+        self._end_dropped()
 
     def _end_message(self, number: int) -> Any:
         return self._open.pop(number, lambda: None)()
@@ -142,24 +162,29 @@ class Communicator:
         self._step(False)
         # The peers may still need this rank's memory, and any rank's leaving ends their waits. If
         # they fail or never come, their own calls say so.
+        is_whole = not self._failure
+        try:
+            self.context.close(True)
+        except Error:
+            is_whole = False
         for team in list(self._teams):
             team.thread.join()
-        with contextlib.suppress(Error):
-            self.context.close(True)
+        if self._owned:
+            with contextlib.suppress(Error):
+                self._owned.close(is_whole)
         _live.discard(self)
 
 
 class CpuCommunicator(Communicator):
     """Collectives queue up. The thread runs them, or whoever needs their result first."""
 
-    def __init__(
-        self, context: _core.Context, store: Any, label: str, root: Communicator | None
-    ) -> None:
+    def __init__(self, context: _core.Context, store: Any, label: str, owner: Owner) -> None:
         self._queue: collections.deque[tuple[Job, HostWork]] = collections.deque()
         self._turn = threading.Lock()
         self._awaited: dict[int, int] = {}  # the peer of each message that a thread waits for
         self._suspects: set[int] = set()
-        super().__init__(context, store, label, root)
+        self._releaser: threading.Thread | None = None
+        super().__init__(context, store, label, owner)
 
     def run(self, job: Job, results: Sequence[torch.Tensor], is_async: bool) -> Any:
         if not is_async and not self._queue:
@@ -196,10 +221,15 @@ class CpuCommunicator(Communicator):
     def flush(self) -> None:
         self.run(lambda context, stream: None, [], False)
 
+    def close(self) -> None:
+        if self._releaser:
+            self._releaser.join()
+        super().close()
+
     def message(self, tensor: torch.Tensor, is_send: bool, peer: int, tag: int) -> Any:
         """As with gloo, a send ends only once it is received, so its rank may then exit."""
         room = _dense.packed(tensor) if is_send else _dense.room_for(tensor)
-        origin = torch.empty(2, dtype=torch.int32) if peer == ANY else None
+        origin = tensor.new_empty(2, dtype=torch.int32) if peer == ANY else None
         number = self._start(SYNCHRONOUS_SEND if is_send else RECEIVE, room, origin, peer, tag, 0)
 
         def end() -> int:
@@ -214,6 +244,17 @@ class CpuCommunicator(Communicator):
 
         work = MessageWork([tensor], lambda: self._end_message(number))
         return self._track(work, number, end, is_send)
+
+    def _release_dropped(self) -> None:
+        def release() -> None:
+            try:
+                self._end_dropped()
+            except (dist.DistBackendError, ArgumentError) as error:
+                self.abort(f"a send that nobody waited for failed: {error.__cause__ or error}")
+
+        if not (self._releaser and self._releaser.is_alive()):
+            self._releaser = threading.Thread(target=release, name="iris-message", daemon=True)
+            self._releaser.start()
 
     def _step(self, is_idle: bool) -> None:
         self._drive()
@@ -233,70 +274,3 @@ class CpuCommunicator(Communicator):
                 if number in suspects:
                     who = "every other rank" if peer == ANY else f"rank {peer}"
                     self.abort(f"{who} has destroyed the group or exited, without this message")
-
-
-class GpuCommunicator(Communicator):
-    """Calls go into the current stream, and with async_op=True into one of the group's own."""
-
-    def __init__(
-        self, context: _core.Context, store: Any, label: str, root: Communicator | None
-    ) -> None:
-        self.device = torch.device("cuda", context.gpu)
-        self._own_stream = torch.cuda.Stream(self.device)
-        # Jobs, which keep their operands from being reused, by the event behind each.
-        self._held: dict[Any, tuple[Job, bool]] = {}
-        super().__init__(context, store, label, root)
-
-    def _check(self) -> None:
-        """Later work has used the result of a call that failed in a stream, so the group ends."""
-        try:
-            self._call(self.context.check_kernels)
-        except dist.DistBackendError as error:
-            self.abort(str(error.__cause__))
-            raise
-
-    def run(self, job: Job, results: Sequence[torch.Tensor], is_async: bool) -> Any:
-        self._check()
-        current = torch.cuda.current_stream(self.device)
-        if not is_async:
-            return self._call(job, self.context, current.cuda_stream or DEFAULT_STREAM)
-        self._own_stream.wait_stream(current)
-        with torch.cuda.stream(self._own_stream):
-            self._call(job, self.context, self._own_stream.cuda_stream)
-        event = self._own_stream.record_event()
-        is_captured = torch.cuda.is_current_stream_capturing()
-        for earlier, (_, was_captured) in [] if is_captured else list(self._held.items()):
-            if not (was_captured or earlier.query()):
-                break
-            self._held.pop(earlier, None)
-        self._held[event] = job, is_captured
-        release = partial(self._held.pop, event, None)
-        return StreamWork(results, self._own_stream, lambda: event, self._check, release)
-
-    def flush(self) -> None:
-        for stream in (torch.cuda.current_stream(self.device), self._own_stream):
-            self._call(self.context.sync, stream.cuda_stream or DEFAULT_STREAM)
-
-    def message(self, tensor: torch.Tensor, is_send: bool, peer: int, tag: int) -> Any:
-        self._check()
-        stream = torch.cuda.current_stream(self.device)
-        room = _dense.packed(tensor) if is_send else _dense.room_for(tensor)
-        origin = tensor.new_empty(2, dtype=torch.int32) if peer == ANY else None
-        handle = stream.cuda_stream or DEFAULT_STREAM
-        number = self._start(SEND if is_send else RECEIVE, room, origin, peer, tag, handle)
-
-        def end() -> Any:
-            self._call(self.context.wait_message, number)
-            if not is_send:
-                with torch.cuda.stream(stream):
-                    _dense.fill(tensor, room)
-            return stream.record_event()
-
-        work = StreamWork(
-            [tensor],
-            stream,
-            lambda: self._end_message(number),
-            self._check,
-            source=lambda: peer if origin is None else int(origin[0]),
-        )
-        return self._track(work, number, end, is_send)

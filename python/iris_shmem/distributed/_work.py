@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import WorkResult
 
 from .._bootstrap import poll
 
@@ -18,6 +20,22 @@ NO_TIMEOUT = timedelta(0)
 def _still_running(timeout: timedelta) -> Any:
     seconds = timeout.total_seconds()
     return dist.DistBackendError(f"the wait timed out after {seconds:g} s; the work goes on")
+
+
+def _is_stack_half_full() -> bool:
+    try:
+        sys._getframe(sys.getrecursionlimit() // 2)
+    except ValueError:
+        return False
+    return True
+
+
+def _to_work_result(future: Any) -> int:
+    try:
+        future.wait()
+    except RuntimeError:
+        return int(WorkResult.COMM_ERROR.value)
+    return int(WorkResult.SUCCESS.value)
 
 
 class _Work(dist.Work):
@@ -33,6 +51,20 @@ class _Work(dist.Work):
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         raise NotImplementedError
+
+    def exception(self) -> BaseException | None:
+        try:
+            if self.is_completed():
+                self.wait()
+        except Exception as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def get_future_result(self) -> Any:
+        return self.get_future().then(_to_work_result)
 
 
 class HostWork(_Work):
@@ -89,7 +121,10 @@ class HostWork(_Work):
         outcome = done.then(self._outcome)
         with self._lock:
             self._futures.append(done)
-        if self.is_completed():
+        if self.is_completed() and _is_stack_half_full():
+            # Callbacks that each start the next work would nest without end.
+            threading.Timer(0.001, self.run_callbacks).start()
+        elif self.is_done:
             self.run_callbacks()
         return outcome
 
@@ -173,6 +208,17 @@ class StreamWork(_Work):
             future.set_result(self._results)
         return future
 
+    def get_future_result(self) -> Any:
+        """Unlike get_future(), it completes when the GPU has finished."""
+        event = self._last_event()
+
+        def await_end() -> int:
+            event.synchronize()
+            self._check()
+            return -1
+
+        return MessageWork([], await_end).get_future_result()
+
     def source_rank(self) -> int:
         self._last_event().synchronize()
         self._check()
@@ -196,4 +242,13 @@ class JoinedWork(_Work):
         def outcome(futures: Any) -> list[torch.Tensor]:
             return [tensor for future in futures.value() for tensor in future.wait()]
 
-        return torch.futures.collect_all([work.get_future() for work in self._works]).then(outcome)
+        if not (self._works and isinstance(self._works[0], StreamWork)):
+            futures = [work.get_future() for work in self._works]
+            return torch.futures.collect_all(futures).then(outcome)
+        stream = self._works[0]._stream
+        joined = torch.futures.Future(devices=[stream.device])
+        with torch.cuda.stream(stream):
+            for work in self._works:
+                stream.wait_event(work._last_event())
+            joined.set_result(self._results)
+        return joined
