@@ -296,7 +296,10 @@ class IrisBackend(dist.BackendBase):
         """batch_isend_irecv() gives one work on GPUs, as with NCCL, and otherwise one for each."""
         if not torch.cuda.is_initialized():
             return False
-        owner, gpu = dist.distributed_c10d._resolve_process_group(self._group.name), torch.device("cuda")
+        owner, gpu = (
+            dist.distributed_c10d._resolve_process_group(self._group.name),
+            torch.device("cuda"),
+        )
         return gpu in owner._device_types and owner._get_backend(gpu).name() == "iris"
 
     def start_coalescing(self) -> None:
