@@ -151,9 +151,31 @@ static void fence(const emu_warp *warp, int scope, void (*action)(emu_cache *))
     }
 }
 
+/* Most loads are of a kernel's arguments, at one address in all lanes. */
+static bool load_argument(emu_warp *warp, const emu_instruction *ins, emu_lanes lanes)
+{
+    const size_t first = FIRST_OF(lanes);
+    const emu_operand from = ins->operands[ins->outputs];
+    if (ins->op != OP_LD || emu_value(warp, from, first) - PARAMETER_WINDOW >= WINDOW_BYTES)
+        return false;
+    const uint64_t *bases = emu_register(warp, from.reg);
+    FOR_LANES (lane, from.reg ? lanes : 0)
+        if (bases[lane] != bases[first])
+            return false;
+    access_lane(warp, ins, first);
+    for (size_t i = 0; i < ins->outputs; i++) {
+        uint64_t *to = emu_register(warp, ins->operands[i].reg);
+        FOR_LANES (lane, lanes)
+            to[lane] = to[first];
+    }
+    return true;
+}
+
 void emu_access(emu_warp *warp, const emu_instruction *ins, emu_lanes lanes)
 {
     emu_machine *machine = warp->machine;
+    if (load_argument(warp, ins, lanes))
+        return;
     pthread_mutex_t *lock = &gpus[machine->launch->gpu].lock;
     machine->polls += ins->is[ORDER] && (ins->op == OP_LD || ins->op == OP_ATOM);
     pthread_mutex_lock(lock);

@@ -4,11 +4,6 @@
 
 __extension__ typedef unsigned __int128 wide;
 
-typedef struct operands {
-    size_t count;
-    uint64_t in[4][MAX_LANES], out[4][MAX_LANES];
-} operands;
-
 static uint64_t ones(uint64_t bits)
 {
     return bits >= 64 ? UINT64_MAX : ((uint64_t)1 << bits) - 1;
@@ -96,7 +91,7 @@ static uint64_t with_predicate(const emu_instruction *ins, bool a, uint64_t b)
     return op == OP_AND ? a & b : op == OP_OR ? a | b : op == OP_XOR ? a ^ b : a;
 }
 
-static void compare(const emu_instruction *ins, operands *v)
+static void compare(const emu_instruction *ins, emu_values *v)
 {
     for (size_t i = 0; i < v->count; i++) {
         const uint64_t a = v->in[0][i], b = v->in[1][i];
@@ -110,7 +105,7 @@ static void compare(const emu_instruction *ins, operands *v)
 }
 
 /* A mov of several registers into one, or of one into several. */
-static void repack(const emu_instruction *ins, operands *v)
+static void repack(const emu_instruction *ins, emu_values *v)
 {
     if (!ins->inputs || !ins->outputs)
         FAIL("%s", "a mov lacks an operand");
@@ -133,7 +128,7 @@ static void repack(const emu_instruction *ins, operands *v)
         v->out[0][i] = (result);          \
     return
 
-static void apply(const emu_instruction *ins, operands *v)
+static void apply(const emu_instruction *ins, emu_values *v)
 {
     const emu_type type = ins->type;
     const bool high = ins->is[MODE] == HIGH;
@@ -190,31 +185,31 @@ void emu_compute(emu_warp *warp, const emu_instruction *ins, emu_lanes lanes)
     const size_t first = FIRST_OF(lanes);
     const bool widens = ins->is[MODE] == WIDE;
     emu_type result = ins->type;
-    static _Thread_local operands v; /* too large to clear for each instruction */
-    v.count = width_of(lanes) - first;
+    emu_values *v = &warp->machine->values;
+    v->count = width_of(lanes) - first;
     result.bits = (uint8_t)(result.bits << widens);
     for (size_t i = 0; i < ins->inputs; i++) {
         const emu_operand operand = ins->operands[ins->outputs + i];
         fetch(emu_register(warp, operand.reg) + first, operand,
-              widens && i == 2 ? result : ins->source, v.count, v.in[i]);
+              widens && i == 2 ? result : ins->source, v->count, v->in[i]);
     }
     if (ins->op == OP_SETP)
-        compare(ins, &v);
+        compare(ins, v);
     else if (ins->op == OP_MOV && ins->inputs + ins->outputs > 2)
-        repack(ins, &v);
+        repack(ins, v);
     else
-        apply(ins, &v);
+        apply(ins, v);
 
     /* Only a cvt may write to a register that is wider than its type. */
     if (ins->op != OP_CVT)
         result.kind = UNSIGNED;
     for (size_t i = 0; i < ins->outputs; i++) {
         uint64_t *to = emu_register(warp, ins->operands[i].reg);
-        if (lanes >> first == ones(v.count))
-            fetch(v.out[i], (emu_operand){0}, result, v.count, to + first);
+        if (lanes >> first == ones(v->count))
+            fetch(v->out[i], (emu_operand){0}, result, v->count, to + first);
         else
             FOR_LANES (lane, lanes)
-                to[lane] = emu_extend(v.out[i][lane - first], result);
+                to[lane] = emu_extend(v->out[i][lane - first], result);
     }
 }
 

@@ -24,6 +24,8 @@ static double from_bits(uint64_t bits, emu_type type, bool flushes)
     double value;
     if (type.bits == 64)
         return *(double *)memcpy(&value, &bits, sizeof value);
+    if (type.bits == 32 && !type.pair && !flushes)
+        return *(float *)memcpy(&(float){0}, &(uint32_t){(uint32_t)bits}, sizeof(float));
     const format of = format_of(type);
     const uint64_t one = (uint64_t)1 << of.fraction_bits, fraction = bits & (one - 1);
     const int exponent = (int)(bits >> of.fraction_bits) & (2 * of.bias + 1);
@@ -48,6 +50,8 @@ static uint64_t to_bits(double value, const emu_instruction *ins)
     const uint64_t infinity = (uint64_t)(2 * of.bias + 1) << of.fraction_bits;
     if (isnan(value))
         return sign - 1;
+    if (of.bits == 32 && !ins->is[FLUSHES])
+        return *(uint32_t *)memcpy(&(uint32_t){0}, &(float){(float)value}, sizeof(float));
     const double size = fmin(fabs(flushed(value, of, ins->is[FLUSHES])), ldexp(2, of.bias));
     const int exponent = size < ldexp(1, 1 - of.bias) ? 1 - of.bias : ilogb(size);
     /* The leading one of a normal number, and any carry, add to the exponent. */

@@ -39,6 +39,12 @@ struct emu_block {
     emu_cache *cache;
 };
 
+/* Those of the instruction that is being computed. */
+typedef struct emu_values {
+    size_t count;
+    uint64_t in[4][MAX_LANES], out[4][MAX_LANES];
+} emu_values;
+
 struct emu_machine {
     const emu_launch *launch;
     const emu_kernel *kernel;
@@ -53,6 +59,7 @@ struct emu_machine {
     emu_range ranges[KNOWN_RANGES];
     uint32_t ranges_found;
     emu_counts *counts; /* NULL unless they are wanted */
+    emu_values values;
 };
 
 static inline uint32_t emu_random(emu_machine *machine, uint32_t limit)

@@ -1,6 +1,7 @@
 emulator = static_library('emulator',
   'access.c', 'arithmetic.c', 'cache.c', 'counts.c', 'decode.c', 'floats.c', 'image.c', 'order.c',
-  'parse.c', 'run.c', 'tokens.c', 'warp.c',
+  'parse.c', 'registers.c', 'run.c', 'tokens.c', 'warp.c',
+  c_args: cc.get_supported_arguments('-march=native'),
   dependencies: [decompressors, threads, cc.find_library('m')],
   gnu_symbol_visibility: 'hidden',
   override_options: ['optimization=3'],

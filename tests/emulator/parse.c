@@ -4,6 +4,7 @@
 #include "support.h"
 
 #include <ctype.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -369,7 +370,7 @@ static void define_special_registers(parser *p)
     static const char *const names[] = {"_",         "%tid.x",   "%tid.y",    "%tid.z",
                                         "%ntid.x",   "%ntid.y",  "%ntid.z",   "%ctaid.x",
                                         "%ctaid.y",  "%ctaid.z", "%nctaid.x", "%nctaid.y",
-                                        "%nctaid.z", "%laneid",  "%warpid"};
+                                        "%nctaid.z", "%laneid",  "%warpid",   "%globaltimer"};
     for (uint32_t i = 0; i < COUNT(names); i++)
         define(p, (symbol){names[i], {REG_SINK + i}});
     define(p, (symbol){"WARP_SZ", {.constant = 32}});
@@ -391,6 +392,7 @@ emu_module *emu_load(const void *image)
 {
     emu_module *module = zeroed(1, sizeof *module);
     char *ptx = emu_ptx_of(image);
+    mallopt(M_TOP_PAD, 64 << 20); /* or each launch would fault its registers in again */
     pthread_mutex_init(&module->lock, NULL);
     module->tokens = emu_tokenize(ptx, &module->text);
     module->globals = mmap(NULL, MAX_GLOBAL_BYTES, PROT_READ | PROT_WRITE,
@@ -426,6 +428,7 @@ static emu_kernel *compile(emu_module *module, symbol entry)
     kernel->globals =
         (emu_range){(uintptr_t)module->globals, module->global_bytes, module->globals};
     emu_rank_instructions(kernel);
+    emu_share_registers(kernel);
     return module->kernels = kernel;
 }
 

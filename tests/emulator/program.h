@@ -23,6 +23,7 @@ enum {
     REG_NCTAID = REG_CTAID + 3,
     REG_LANEID = REG_NCTAID + 3,
     REG_WARPID,
+    REG_GLOBALTIMER,
     REG_FIRST_DECLARED
 };
 
@@ -119,3 +120,6 @@ bool emu_decode(const char *mnemonic, emu_instruction *out);
 
 /* order.c */
 void emu_rank_instructions(emu_kernel *kernel);
+
+/* registers.c */
+void emu_share_registers(emu_kernel *kernel);

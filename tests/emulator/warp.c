@@ -2,6 +2,7 @@
 #include "machine.h"
 
 #include <stdarg.h>
+#include <time.h>
 
 void emu_fault(const emu_warp *warp, const emu_instruction *ins, size_t lane, const char *format,
                ...)
@@ -145,9 +146,20 @@ static emu_lanes guarded(const emu_warp *warp, const emu_instruction *ins, emu_l
     return lanes & (ins->guard.negated ? ~set : set);
 }
 
+static void read_timer(const emu_warp *warp, emu_lanes lanes)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    FOR_LANES (lane, lanes)
+        emu_register(warp, REG_GLOBALTIMER)[lane] =
+            (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 static void execute(emu_warp *warp, const emu_instruction *ins, emu_lanes lanes)
 {
     if (ins->op < OP_LD) {
+        if (ins->operands[1].reg == REG_GLOBALTIMER)
+            read_timer(warp, lanes);
         emu_compute(warp, ins, lanes);
     } else if (ins->op <= OP_FENCE) {
         emu_access(warp, ins, lanes);

@@ -56,6 +56,9 @@ def follow_the_current_stream():
         cuda=types.SimpleNamespace(is_initialized=lambda: True, is_current_stream_capturing=bool),
         _C=types.SimpleNamespace(_cuda_getCurrentRawStream=lambda gpu: streams[0].value),
     )
+    sys.modules["iris_shmem._collectives"].tensor_calls = lambda: None
+    sys.modules["iris_shmem._rank"].tensor_calls = lambda: None
+    sys.modules["iris_shmem._memory"].tensor_calls = lambda: None
     for _ in range(4):
         if rank == 1:
             MPI.COMM_WORLD.Barrier()

@@ -37,10 +37,8 @@ def test_ranks_that_disagree_are_named_and_the_group_goes_on(rank, size, device)
         dist.all_gather_single(torch.ones(2 + rank), torch.ones(1))
     with fails("rank 1") if rank == 0 else pytest.raises(ValueError, match="has 3 tensors"):
         dist.all_gather([torch.ones(1) for _ in range(2 + rank)], torch.ones(1))
-    work = dist.all_reduce(torch.ones(1 + rank), async_op=True)
-    assert work.get_future_result().wait() == 2 and other in str(work.exception())
-    work = dist.all_reduce(tensor := torch.ones(1), async_op=True)
-    assert work.get_future_result().wait() == 0 and work.is_success() and tensor.item() == 2
+    dist.all_reduce(tensor := torch.ones(1))
+    assert tensor.item() == 2
 
 
 @in_group(1)

@@ -157,9 +157,12 @@ static int open_own_handle(iris_context *ctx, void *argument)
     handle own;
     void *base;
     size_t size;
-    int (*find_base)(void **, size_t *, void *);
-    find_call(is_cuda() ? "cuMemGetAddressRange_v2" : "hipMemGetAddressRange", &find_base);
-    CHECK(find_base(&base, &size, iris_get_device(ctx).heap_) == 0);
+    const int range_start = 11;
+    int (*ask_cuda)(void **, int, void *) = NULL, (*ask_hip)(void **, size_t *, void *) = NULL;
+    char *heap = iris_get_device(ctx).heap_;
+    find_call(is_cuda() ? "cuPointerGetAttribute" : "hipMemGetAddressRange",
+              is_cuda() ? (void *)&ask_cuda : (void *)&ask_hip);
+    CHECK((is_cuda() ? ask_cuda(&base, range_start, heap) : ask_hip(&base, &size, heap)) == 0);
     (void)argument;
     find_call(is_cuda() ? "cuIpcGetMemHandle" : "hipIpcGetMemHandle", &export_handle);
     find_call(is_cuda() ? "cuIpcOpenMemHandle_v2" : "hipIpcOpenMemHandle", &open_handle);

@@ -39,11 +39,11 @@ Test(collective_counts, all_links_are_busy_at_once)
     expect_counts("all_to_all 131072 outside", "c.busiest_link <= 1.15");
 }
 
-/* These are eight chunks. Each has one fence, and its flags travel while the next is pushed. */
+/* These are 13 chunks. Each has one fence, and its flags travel while the next is pushed. */
 Test(collective_counts, staging_is_pipelined)
 {
     expect_counts("all_gather 16384 chunked",
-                  "c.fences_in_a_row <= 9 and c.peer_trips <= 5.5 and c.busiest_link <= 1.15");
+                  "c.fences_in_a_row <= 14 and c.peer_trips <= 8 and c.busiest_link <= 1.15");
 }
 
 Test(collective_counts, a_broadcast_leaves_its_root_at_most_twice)

@@ -234,7 +234,11 @@ class IrisBackend(dist.BackendBase):
         group, on_gpus = self._group, self._group.on_gpus()
         seconds = to_seconds(opts.timeout) if opts.timeout.total_seconds() > 0 else group.seconds
         streams = [stream for communicator in on_gpus for stream in communicator.streams()]
-        if not streams and opts.device.type == "cuda" and torch.cuda.is_initialized():
+        if (
+            not streams
+            and getattr(opts.device, "type", "") == "cuda"
+            and torch.cuda.is_initialized()
+        ):
             streams = [torch.cuda.current_stream()]
         events = [stream.record_event() for stream in streams]
 

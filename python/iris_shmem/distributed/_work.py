@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import WorkResult
 
 from .._bootstrap import poll
 
@@ -22,23 +21,18 @@ def _still_running(timeout: timedelta) -> Any:
     return dist.DistBackendError(f"the wait timed out after {seconds:g} s; the work goes on")
 
 
-def _is_stack_half_full() -> bool:
+def _is_stack_deep() -> bool:
+    """Calls from C count towards the limit too, so it leaves them room."""
     try:
-        sys._getframe(sys.getrecursionlimit() // 2)
+        sys._getframe(sys.getrecursionlimit() // 4)
     except ValueError:
         return False
     return True
 
 
-def _to_work_result(future: Any) -> int:
-    try:
-        future.wait()
-    except RuntimeError:
-        return int(WorkResult.COMM_ERROR.value)
-    return int(WorkResult.SUCCESS.value)
-
-
 class _Work(dist.Work):
+    """It has no get_future_result(): PyTorch would call that for every work, at a thread each."""
+
     def __init__(self, results: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self._results = list(results)
@@ -51,20 +45,6 @@ class _Work(dist.Work):
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         raise NotImplementedError
-
-    def exception(self) -> BaseException | None:
-        try:
-            if self.is_completed():
-                self.wait()
-        except Exception as error:
-            return error
-        return None
-
-    def is_success(self) -> bool:
-        return self.exception() is None
-
-    def get_future_result(self) -> Any:
-        return self.get_future().then(_to_work_result)
 
 
 class HostWork(_Work):
@@ -121,7 +101,7 @@ class HostWork(_Work):
         outcome = done.then(self._outcome)
         with self._lock:
             self._futures.append(done)
-        if self.is_completed() and _is_stack_half_full():
+        if self.is_completed() and _is_stack_deep():
             # Callbacks that each start the next work would nest without end.
             threading.Timer(0.001, self.run_callbacks).start()
         elif self.is_done:
@@ -207,17 +187,6 @@ class StreamWork(_Work):
         with torch.cuda.stream(self._stream):
             future.set_result(self._results)
         return future
-
-    def get_future_result(self) -> Any:
-        """Unlike get_future(), it completes when the GPU has finished."""
-        event = self._last_event()
-
-        def await_end() -> int:
-            event.synchronize()
-            self._check()
-            return -1
-
-        return MessageWork([], await_end).get_future_result()
 
     def source_rank(self) -> int:
         self._last_event().synchronize()
