@@ -61,12 +61,22 @@ static iris_status start_network(iris_agent *agent, const iris_agent_options *op
     return status;
 }
 
+static iris_status start_trace(iris_agent *agent)
+{
+    char title[sizeof agent->id.name + 8];
+    snprintf(title, sizeof title, "agent %s", agent->id.name);
+    return agent->settings.trace ? iris_trace_open(agent->settings.trace, title, &agent->logger,
+                                                   NULL, NULL, &agent->trace)
+                                 : IRIS_OK;
+}
+
 static iris_status start(iris_agent *agent, const iris_agent_options *options)
 {
     iris_reserve_standard_fds();
     agent->streaming_from = iris_streaming_from(IRIS_TRANSFER_SHARE);
     iris_settings_warn_unknown(&agent->logger);
     IRIS_TRY(iris_event_queue_start(&agent->events));
+    IRIS_TRY(start_trace(agent));
     IRIS_TRY(iris_gpus_start(&agent->gpus, &agent->settings, &agent->logger));
     IRIS_TRY(fill_in_id(agent));
     agent->has_key = options->key || agent->settings.agent_key_file;
@@ -93,6 +103,8 @@ static void release(iris_agent *agent)
         iris_network_end(agent);
     explicit_bzero(&agent->key, sizeof agent->key);
     iris_peers_forget(agent);
+    iris_trace_close(agent->trace);
+    agent->trace = NULL;
     iris_memory_end(agent);
     iris_event_queue_end(&agent->events);
     if (agent->gpus.loaded)

@@ -8,14 +8,24 @@ IRIS_FUNCTION float *inbox_of(const gemm_args *args, uint32_t tile, int sender)
            ((size_t)tile * (size_t)args->dev.num_ranks + (size_t)sender) * TILE * TILE;
 }
 
+/* Ends a range on the timeline of IRIS_TRACE, and begins the next. */
+IRIS_FUNCTION uint64_t mark(const gemm_args *args, uint64_t began, const char *name)
+{
+    if (iris_thread_index() == 0)
+        iris_trace_end(args->dev, began, name);
+    return iris_trace_begin(args->dev);
+}
+
 IRIS_FUNCTION void sum_and_share(const gemm_args *args, uint32_t tile)
 {
     const int ranks = args->dev.num_ranks;
     float *sums = (float *)iris_shared_memory();
+    uint64_t began = iris_trace_begin(args->dev);
     if (iris_thread_index() == 0)
         iris_wait_all(args->dev, &args->arrived[tile * (uint32_t)ranks], (size_t)ranks, IRIS_CMP_EQ,
                       args->round);
     iris_sync(IRIS_BLOCK);
+    began = mark(args, began, "wait");
     for (uint32_t i = iris_thread_index(); i < TILE * TILE; i += iris_block_size()) {
         sums[i] = 0;
         for (int sender = 0; sender < ranks; sender++)
@@ -23,6 +33,7 @@ IRIS_FUNCTION void sum_and_share(const gemm_args *args, uint32_t tile)
     }
     for (int peer = 0; peer < ranks; peer++)
         put_tile(args, tile, sums, TILE, peer);
+    mark(args, began, "sum and send");
 }
 
 /* A block sends all of its tiles before it waits for any, and the grid is resident: no deadlock. */
@@ -30,13 +41,16 @@ IRIS_KERNEL(multiply, gemm_args, args)
 {
     const int rank = args->dev.rank, ranks = args->dev.num_ranks;
     for (uint32_t tile = iris_block_index(); tile < TILES; tile += iris_grid_size()) {
+        uint64_t began = iris_trace_begin(args->dev);
         const float *partial = multiply_tile(args, tile, K * rank / ranks, K * (rank + 1) / ranks);
+        began = mark(args, began, "multiply");
         if (args->fused)
             iris_put_signal(args->dev, inbox_of(args, tile, rank), partial, TILE_BYTES,
                             &args->arrived[(int)tile * ranks + rank], args->round, IRIS_SIGNAL_SET,
                             (int)tile % ranks, IRIS_BLOCK);
         else
             put_tile(args, tile, partial, TILE, rank);
+        mark(args, began, args->fused ? "send" : "store");
     }
     for (uint32_t tile = iris_block_index(); args->fused && tile < TILES; tile += iris_grid_size())
         if ((int)tile % ranks == rank)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* Raise it with any change to what ranks send each other or share in memory. */
-#define PROTOCOL "4"
+#define PROTOCOL "5"
 
 /* The first message. Its size never changes, so that any two releases can tell each other apart. */
 typedef struct greeting {

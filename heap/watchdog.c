@@ -1,10 +1,15 @@
 #include "heap/watchdog.h"
 
+#include "heap/comm/activity.h"
 #include "lib/thread.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <string.h>
 
 #define PROXY_GRACE 0.5 /* seconds beyond the timeout */
+#define MILLISECONDS_TO_ANSWER 1000
+#define MILLISECONDS_BETWEEN_WAITS 500
 
 iris_status iris_watchdog_prepare(iris_comm_slot *slot)
 {
@@ -64,6 +69,44 @@ static void check_refusal(const iris_watchdog *watchdog, iris_watched *each)
                  peer);
 }
 
+static void show_call(const iris_watchdog *watchdog)
+{
+    const char *call = NULL,
+               *last = atomic_load_explicit(&watchdog->last_call, memory_order_relaxed);
+    for (const iris_watched *each = &watchdog->root; each && !call; each = each->next)
+        call = atomic_load_explicit(&each->call, memory_order_relaxed);
+    iris_activity activity = {.is_in_call = call != NULL};
+    snprintf(activity.call, sizeof activity.call, "%s", call ? call : last ? last : "iris_init");
+    iris_activity_show(&watchdog->root.comm->slots[watchdog->root.comm->rank]->activity, &activity);
+}
+
+/* A long wait shows itself again and again, so a pause means that the next is another. */
+static void check_waits(const iris_watchdog *watchdog, iris_watched *each, uint64_t now)
+{
+    if (each->first_seen && now - each->last_seen > MILLISECONDS_BETWEEN_WAITS) {
+        each->first_seen = each->has_warned = false;
+        memset(each->awaited, 0, sizeof each->awaited);
+    }
+    for (int i = 0; i < IRIS_AWAITED_; i++) {
+        int32_t *shown = &each->status_page->awaited[i];
+        if (!__atomic_load_n(shown, __ATOMIC_RELAXED))
+            continue;
+        each->awaited[i] = __atomic_exchange_n(shown, 0, __ATOMIC_RELAXED);
+        each->last_seen = now;
+    }
+    if (each->last_seen != now || each->has_warned)
+        return;
+    if (!each->first_seen) {
+        each->first_seen = now;
+        iris_activities_ask(each->comm);
+    } else if (iris_activities_are_known(each->comm) ||
+               now - each->first_seen > MILLISECONDS_TO_ANSWER) {
+        each->has_warned = true;
+        iris_warn_of_wait(each->comm, watchdog->logger,
+                          atomic_load_explicit(&each->call, memory_order_relaxed), each->awaited);
+    }
+}
+
 static void *watchdog_main(void *argument)
 {
     iris_watchdog *watchdog = argument;
@@ -77,12 +120,14 @@ static void *watchdog_main(void *argument)
     pthread_cond_signal(&watchdog->changed);
     for (iris_stopwatch ran = {iris_now()}; !watchdog->stopping;) {
         check_peers(watchdog);
+        show_call(watchdog);
         iris_condition_wait(&watchdog->changed, &watchdog->lock,
                             ran.read_at + IRIS_TICK_MILLISECONDS / 1e3);
         const uint64_t clock = (uint64_t)(iris_stopwatch_read(&ran, iris_now()) * 1e3);
         for (iris_watched *each = &watchdog->root; each; each = each->next) {
             __atomic_store_n(&each->status_page->clock, clock, __ATOMIC_RELAXED);
             check_refusal(watchdog, each);
+            check_waits(watchdog, each, clock + 1);
         }
         check_proxy(watchdog, clock);
     }

@@ -80,6 +80,6 @@ static iris_status host_atomic(iris_context *ctx, iris_atomic_op op, iris_dtype 
 iris_status iris_host_atomic(iris_context *ctx, iris_atomic_op op, iris_dtype type, void *remote,
                              const void *value, const void *expected, void *old, int peer)
 {
-    return iris_report(ctx, __func__,
-                       host_atomic(ctx, op, type, remote, value, expected, old, peer));
+    return IRIS_CALL_AS(host_atomic(ctx, op, type, remote, value, expected, old, peer), NULL, 0,
+                        peer);
 }

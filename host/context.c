@@ -32,9 +32,12 @@ iris_status iris_open_comm(iris_context *ctx, size_t at, size_t room)
         char *window = ctx->shared->slots.views[iris_root_rank(comm, *rank)].base;
         comm->slots[*rank] = (iris_comm_slot *)(void *)(window + at);
     }
-    if (layout->domains > 1)
-        comm->result = (iris_tree_result *)(void *)(comm->slots[layout->members[0]] + 1);
-    return IRIS_OK;
+    if (layout->domains == 1)
+        return IRIS_OK;
+    comm->result = (iris_tree_result *)(void *)(comm->slots[layout->members[0]] + 1);
+    comm->inquiry =
+        calloc(1, sizeof(iris_inquiry) + (size_t)ctx->size * sizeof(iris_shown_activity));
+    return comm->inquiry ? IRIS_OK : iris_fail_no_memory();
 }
 
 /* The clock may be a tick behind when a wait starts, and no wait ends early. */
@@ -49,9 +52,12 @@ iris_status iris_prepare_kernels(iris_context *ctx, int number)
     static atomic_uint_fast64_t contexts;
     iris_device *device = &ctx->device;
     ctx->serial = atomic_fetch_add(&contexts, 1) + 1;
-    ctx->status_page = &shared->pages[number].page;
-    *ctx->status_page = (iris_status_page_){.refused_peer = ctx->rank};
-    *device = shared->root->device; /* for the FIFO */
+    const double patience = ctx->settings.warn_after * 1e3;
+    ctx->comm.status_page = ctx->status_page = &shared->pages[number].page;
+    *ctx->status_page = (iris_status_page_){
+        .refused_peer = ctx->rank,
+        .patience = patience > 0 && patience < UINT32_MAX ? (uint32_t)patience : UINT32_MAX};
+    *device = shared->root->device; /* for the FIFO and the trace */
     iris_heap_describe(&shared->heap, &ctx->comm, device);
     device->team_bits_ = (uint32_t)number << IRIS_TEAM_SHIFT_;
     device->control_ = (iris_control_ *)(void *)ctx->workspace.start;
@@ -98,6 +104,9 @@ void iris_context_free(iris_context *ctx)
     pthread_mutex_destroy(&ctx->messages.lock);
     iris_registry_destroy(&ctx->busy_streams);
     free(ctx->messages.started);
+    iris_destroy_moes(ctx);
+    iris_registry_destroy(&ctx->moes);
+    free(ctx->comm.inquiry);
     free(ctx->comm.records);
     free(ctx->comm.slots);
     free(ctx->team.root_ranks);

@@ -10,6 +10,7 @@
 #include "host/message/message.h"
 #include "host/registry.h"
 #include "host/team.h"
+#include "host/timeline.h"
 #include "host/workspace.h"
 
 #include <iris/device/shared_state.h>
@@ -52,6 +53,7 @@ typedef struct iris_resources {
     iris_registry streams, events;               /* of all of them */
     iris_teams teams;
     iris_message_progress message_progress;
+    iris_timeline timeline;
     bool device_is_shared_in_a_process; /* by any two ranks, not only this one */
 } iris_resources;
 
@@ -68,7 +70,7 @@ struct iris_context {
     iris_device device;
     iris_workspace workspace;
     iris_collectives collectives;
-    iris_registry graphs;
+    iris_registry graphs, moes;
     iris_registry busy_streams; /* that it has named since they were last waited for */
     iris_team team;             /* zero in the root */
     iris_messages messages;
@@ -114,6 +116,45 @@ static inline iris_status iris_report(const iris_context *ctx, const char *call,
     return status == IRIS_OK ? IRIS_OK : iris_report_failure(ctx, call, status);
 }
 
+/* Shows the call to ranks that wait long for this one. NULL ends it. */
+static inline void iris_show_call(iris_context *ctx, const char *name)
+{
+    iris_watchdog *watchdog = &ctx->shared->watchdog;
+    iris_watched *own = iris_is_team(ctx) ? &ctx->team.watched : &watchdog->root;
+    atomic_store_explicit(&own->call, name, memory_order_relaxed);
+    if (name)
+        atomic_store_explicit(&watchdog->last_call, name, memory_order_relaxed);
+}
+
+static inline void iris_enter(iris_call *call)
+{
+    if (!call->ctx || !call->ctx->shared)
+        return;
+    iris_show_call(call->ctx, call->name);
+    if (__builtin_expect(call->ctx->device.trace_ != NULL, 0))
+        iris_timeline_enter(call);
+}
+
+static inline iris_status iris_exit(const iris_call *call, iris_status status)
+{
+    if (call->ctx && call->ctx->shared)
+        iris_show_call(call->ctx, NULL);
+    if (__builtin_expect(call->began != 0, 0))
+        iris_timeline_exit(call);
+    return iris_report(call->ctx, call->name, status);
+}
+
+/* In place of iris_report(), for a call on `ctx` that may wait or moves data. The other arguments
+ * are those of iris_call, from `stream` on. */
+#define IRIS_CALL_AS(result, ...)                       \
+    __extension__({                                     \
+        iris_call call_ = {ctx, __func__, __VA_ARGS__}; \
+        iris_enter(&call_);                             \
+        iris_exit(&call_, result);                      \
+    })
+#define IRIS_STREAM_CALL(result, bytes, peer) IRIS_CALL_AS(result, stream, bytes, peer, __func__)
+#define IRIS_HOST_CALL(result) IRIS_CALL_AS(result, NULL, 0, -1)
+
 /* Grows in the child of each fork. */
 extern unsigned iris_forks;
 
@@ -140,6 +181,9 @@ iris_status iris_check_stream(iris_context *ctx, iris_stream stream);
 
 /* A rank that exists and is still there. */
 iris_status iris_check_peer(const iris_context *ctx, int peer);
+
+/* iris_alloc(), within another public call. */
+iris_status iris_allocate(iris_context *ctx, size_t bytes, void **out);
 
 /* A range of this rank's heap. */
 iris_status iris_check_symmetric(const iris_context *ctx, const char *what, const void *pointer,
@@ -234,6 +278,7 @@ iris_status iris_complete_work(iris_context *ctx);
 /* Those that the context has created. */
 void iris_destroy_streams_and_events(iris_context *ctx);
 void iris_destroy_graphs(iris_context *ctx);
+void iris_destroy_moes(iris_context *ctx);
 
 /* Frees a context in any state of start-up; `peers_let_go` as in iris_window_destroy(). */
 void iris_context_release(iris_context *ctx, bool peers_let_go);

@@ -1,5 +1,6 @@
 /* Puts what kernels report into words. */
 #include "host/collective/collective.h"
+#include "host/fused/moe.h"
 #include "lib/sanitizer.h"
 
 #include <inttypes.h>
@@ -114,6 +115,34 @@ static iris_status explain_counts(const iris_context *ctx, const iris_fault_ *fa
     return IRIS_ERR_MISMATCH;
 }
 
+static iris_status explain_routing(const iris_fault_ *fault)
+{
+    iris_error_set("a %s failed: ", fault->detail % 2 == IRIS_DISPATCH ? "dispatch" : "combine");
+    switch (fault->detail / 2) {
+    case IRIS_MOE_BAD_ID:
+        iris_error_append("token %u of rank %d has the expert id %" PRId64
+                          "; expected 0 to %u, or -1 for none",
+                          (uint32_t)fault->wanted, fault->peer, (int64_t)fault->seen,
+                          (uint32_t)(fault->wanted >> 32) - 1);
+        return IRIS_ERR_ARGUMENT;
+    case IRIS_MOE_BAD_HANDLE:
+        iris_error_append("the handle of rank %d is not from a dispatch of these experts that "
+                          "succeeded, with that number of tokens",
+                          fault->peer);
+        return IRIS_ERR_ARGUMENT;
+    case IRIS_MOE_OTHER_HANDLE:
+        iris_error_append("the handle of rank %d is from another dispatch than some other rank's",
+                          fault->peer);
+        return IRIS_ERR_MISMATCH;
+    case IRIS_MOE_OTHER_FORM:
+        iris_error_append("only one of rank %d and this rank sent FP8", fault->peer);
+        return IRIS_ERR_MISMATCH;
+    default:
+        iris_describe_collective(fault->peer, IRIS_REFUSAL);
+        return IRIS_ERR_MISMATCH;
+    }
+}
+
 static iris_status explain_wait(const iris_context *ctx, const iris_fault_ *fault)
 {
     static const char *const comparisons[] = {"==", "!=", ">", ">=", "<", "<="};
@@ -165,6 +194,8 @@ static iris_status explain(const iris_context *ctx, const iris_fault_ *fault)
                                              : explain_wait(ctx, fault);
     case IRIS_FAULT_MESSAGE_:
         return explain_message(ctx, fault);
+    case IRIS_FAULT_ROUTING_:
+        return explain_routing(fault);
     case IRIS_FAULT_COUNTS_:
         return explain_counts(ctx, fault);
     case IRIS_FAULT_MISMATCH_:
@@ -194,7 +225,7 @@ bool iris_has_fault_other_than_mismatch(const iris_context *ctx)
         return false;
     const uint32_t kind = ctx->status_page->fault.kind;
     return kind != IRIS_FAULT_MISMATCH_ && kind != IRIS_FAULT_COUNTS_ &&
-           kind != IRIS_FAULT_MESSAGE_;
+           kind != IRIS_FAULT_MESSAGE_ && kind != IRIS_FAULT_ROUTING_;
 }
 
 static iris_status read_kernel_fault(iris_context *ctx)

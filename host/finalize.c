@@ -25,6 +25,8 @@ static void release(iris_context *ctx, bool peers_let_go, bool together)
     if (ctx->proxy)
         iris_proxy_destroy(ctx->proxy);
     iris_watchdog_stop(&ctx->shared->watchdog);
+    iris_timeline_end(ctx);
+    iris_destroy_moes(ctx);
     if (!iris_heap_destroy(&ctx->shared->heap, peers_let_go))
         iris_log(
             &ctx->logger, IRIS_LOG_WARN,
@@ -150,6 +152,7 @@ iris_status iris_finalize(iris_context *ctx)
             iris_fail(IRIS_ERR_ARGUMENT, "iris_run finalises this context itself; just return"));
 
     iris_first_error outcome = {0};
+    iris_show_call(ctx, __func__);
     iris_error_keep(&outcome,
                     iris_report(ctx, __func__, iris_gather_to_drain(ctx, IRIS_OPCODE_FINALIZE)));
     if (ctx->comm.broken.status != IRIS_OK)

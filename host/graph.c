@@ -109,7 +109,7 @@ static iris_status graph_launch(iris_context *ctx, iris_graph *graph, iris_strea
 
 iris_status iris_graph_launch(iris_context *ctx, iris_graph *graph, iris_stream stream)
 {
-    return iris_report(ctx, __func__, graph_launch(ctx, graph, stream));
+    return IRIS_STREAM_CALL(graph_launch(ctx, graph, stream), 0, -1);
 }
 
 static iris_status graph_destroy(iris_context *ctx, iris_graph *graph)

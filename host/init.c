@@ -264,6 +264,7 @@ static iris_status create_memory(start_up *start)
 static iris_status begin_comm(iris_context *ctx)
 {
     IRIS_TRY(iris_open_comm(ctx, 0, iris_bulk_room(ctx->size, false)));
+    IRIS_TRY(iris_timeline_start(ctx));
     IRIS_TRY(iris_prepare_kernels(ctx, 0));
     return iris_watchdog_start(&ctx->shared->watchdog, &ctx->comm, ctx->status_page, &ctx->logger);
 }

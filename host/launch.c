@@ -53,7 +53,8 @@ static iris_status launch(iris_context *ctx, const iris_kernel *kernel, iris_gri
 iris_status iris_launch(iris_context *ctx, const iris_kernel *kernel, iris_grid grid,
                         const void *args, size_t args_size, iris_stream stream)
 {
-    return iris_report(ctx, __func__, launch(ctx, kernel, grid, args, args_size, stream));
+    return IRIS_CALL_AS(launch(ctx, kernel, grid, args, args_size, stream), stream, 0, -1,
+                        kernel && kernel->layout_ == IRIS_KERNEL_LAYOUT_ ? kernel->name_ : NULL);
 }
 
 static iris_status count_resident(iris_context *ctx, const iris_kernel *kernel, iris_grid grid,

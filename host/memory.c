@@ -1,7 +1,7 @@
 /* Allocating, and moving bytes from the host. */
 #include "host/context.h"
 
-static iris_status allocate(iris_context *ctx, size_t bytes, void **out)
+iris_status iris_allocate(iris_context *ctx, size_t bytes, void **out)
 {
     IRIS_TRY(iris_check_context(ctx));
     if (iris_is_team(ctx))
@@ -14,13 +14,15 @@ static iris_status allocate(iris_context *ctx, size_t bytes, void **out)
         status = iris_fail(IRIS_ERR_ARGUMENT, "out is NULL");
     else
         status = frees ? iris_complete_work(ctx) : iris_take_fault(ctx);
+    if (status == IRIS_OK && frees && ctx->proxy) /* a dispatch may have been left half done */
+        status = iris_proxy_drain(ctx->proxy, true);
     return iris_heap_alloc(&ctx->shared->heap, &ctx->comm, status, status == IRIS_OK ? frees : 0,
                            bytes, out);
 }
 
 iris_status iris_alloc(iris_context *ctx, size_t bytes, void **out)
 {
-    return iris_report(ctx, __func__, allocate(ctx, bytes, out));
+    return IRIS_CALL_AS(iris_allocate(ctx, bytes, out), NULL, bytes, -1);
 }
 
 static iris_status release(iris_context *ctx, void *block)
@@ -103,15 +105,15 @@ iris_status iris_move_bytes(iris_context *ctx, const void *remote, const void *l
 iris_status iris_write(iris_context *ctx, void *remote, const void *local, size_t bytes, int peer,
                        iris_stream stream)
 {
-    return iris_report(ctx, __func__,
-                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, true, NULL));
+    return IRIS_STREAM_CALL(iris_move_bytes(ctx, remote, local, bytes, peer, stream, true, NULL),
+                            bytes, peer);
 }
 
 iris_status iris_read(iris_context *ctx, void *local, const void *remote, size_t bytes, int peer,
                       iris_stream stream)
 {
-    return iris_report(ctx, __func__,
-                       iris_move_bytes(ctx, remote, local, bytes, peer, stream, false, NULL));
+    return IRIS_STREAM_CALL(iris_move_bytes(ctx, remote, local, bytes, peer, stream, false, NULL),
+                            bytes, peer);
 }
 
 static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
@@ -130,5 +132,5 @@ static iris_status fill(iris_context *ctx, void *remote, int byte, size_t bytes,
 iris_status iris_memset(iris_context *ctx, void *remote, int byte, size_t bytes, int peer,
                         iris_stream stream)
 {
-    return iris_report(ctx, __func__, fill(ctx, remote, byte, bytes, peer, stream));
+    return IRIS_STREAM_CALL(fill(ctx, remote, byte, bytes, peer, stream), bytes, peer);
 }

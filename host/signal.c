@@ -41,8 +41,8 @@ iris_status iris_write_signal(iris_context *ctx, void *remote, const void *local
                               uint64_t *signal, uint64_t value, iris_signal_op op, int peer,
                               iris_stream stream)
 {
-    return iris_report(ctx, __func__,
-                       write_signal(ctx, remote, local, bytes, signal, value, op, peer, stream));
+    return IRIS_STREAM_CALL(
+        write_signal(ctx, remote, local, bytes, signal, value, op, peer, stream), bytes, peer);
 }
 
 static iris_status wait_signal(iris_context *ctx, const uint64_t *signal, iris_cmp cmp,
@@ -58,5 +58,5 @@ static iris_status wait_signal(iris_context *ctx, const uint64_t *signal, iris_c
 iris_status iris_wait_signal(iris_context *ctx, const uint64_t *signal, iris_cmp cmp,
                              uint64_t value, iris_stream stream)
 {
-    return iris_report(ctx, __func__, wait_signal(ctx, signal, cmp, value, stream));
+    return IRIS_STREAM_CALL(wait_signal(ctx, signal, cmp, value, stream), 0, -1);
 }

@@ -192,7 +192,7 @@ static iris_status stream_sync(iris_context *ctx, iris_stream stream)
 
 iris_status iris_stream_sync(iris_context *ctx, iris_stream stream)
 {
-    return iris_report(ctx, __func__, stream_sync(ctx, stream));
+    return IRIS_HOST_CALL(stream_sync(ctx, stream));
 }
 
 static iris_status event_create(iris_context *ctx, iris_event **out)
@@ -283,5 +283,5 @@ static iris_status event_elapsed(iris_context *ctx, iris_event *start, iris_even
 iris_status iris_event_elapsed(iris_context *ctx, iris_event *start, iris_event *end,
                                double *seconds)
 {
-    return iris_report(ctx, __func__, event_elapsed(ctx, start, end, seconds));
+    return IRIS_HOST_CALL(event_elapsed(ctx, start, end, seconds));
 }

@@ -336,5 +336,5 @@ static iris_status create(iris_context *ctx, const int *ranks, int count, iris_c
 
 iris_status iris_team_create(iris_context *ctx, const int *ranks, int count, iris_context **out)
 {
-    return iris_report(ctx, __func__, create(ctx, ranks, count, out));
+    return IRIS_HOST_CALL(create(ctx, ranks, count, out));
 }

@@ -1,7 +1,7 @@
 library_args = ['-DIRIS_VERSION="@0@"'.format(meson.project_version())]
 library_sources = files(
   'backend.c', 'error.c', 'intervals.c', 'log.c', 'options.c', 'progress.c', 'proof.c', 'settings.c',
-  'system.c', 'thread.c', 'wait.c',
+  'system.c', 'thread.c', 'trace.c', 'trace_file.c', 'wait.c',
   'copy/copy.c', 'copy/policy.c', 'os/filter.c', 'os/ip.c', 'os/process.c', 'os/socket.c',
   'cpu/cpu.c', 'cpu/fiber.c', 'cpu/lanes.c', 'cpu/memfd.c', 'cpu/pool.c', 'cpu/stream.c',
   host_machine.cpu_family() == 'x86_64' ? 'copy/copy_x86_64.S' : [],

@@ -32,16 +32,19 @@ typedef struct iris_settings {
     int transport;
     int check;
     int full_teams;
+    double warn_after;   /* 0: never */
     unsigned overridden; /* a bit for each iris_setting_id that an option has set */
     const char *agent_network, *agent_key_file; /* NULL: none; they point into the environment */
-    const char *agent_folder;                   /* likewise */
+    const char *agent_folder, *trace;           /* likewise */
 } iris_settings;
 
 enum iris_setting_id {
     IRIS_SETTING_BACKEND,
     IRIS_SETTING_HEAP_SIZE,
     IRIS_SETTING_TIMEOUT,
+    IRIS_SETTING_WARN_AFTER,
     IRIS_SETTING_LOG,
+    IRIS_SETTING_TRACE,
     IRIS_SETTING_GPU,
     IRIS_SETTING_PEER_ATOMICS,
     IRIS_SETTING_CPU_THREADS,

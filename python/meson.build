@@ -15,6 +15,7 @@ extension_sources = files(
   'extension/dtypes.c',
   'extension/errors.c',
   'extension/exit.c',
+  'extension/fused.c',
   'extension/heap.c',
   'extension/lifetime.c',
   'extension/messages.c',

@@ -16,10 +16,13 @@ runner = static_library('runner', 'support/check.c', 'support/runner.c',
 programs += executable('counted-collective', 'emulator/checks/collective.c', link_with: runner,
                        include_directories: private_includes, dependencies: iris_dep)
 
+programs += executable('counted-fused', 'emulator/checks/fused.c', link_with: runner,
+                       include_directories: private_includes, dependencies: iris_dep)
+
 scenario_sources = []
-foreach name : ['buffers', 'collective_errors', 'collectives', 'failure', 'heap', 'interrupt',
-                'lifecycle', 'messages', 'order', 'outage', 'process', 'reductions', 'standin',
-                'support', 'transfer']
+foreach name : ['buffers', 'collective_errors', 'collectives', 'experts', 'failure', 'heap',
+                'interrupt', 'lifecycle', 'messages', 'norm', 'order', 'outage', 'process',
+                'reductions', 'standin', 'support', 'transfer']
   scenario_sources += files('scenarios' / name + '.c')
 endforeach
 foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'refusals', 'remote', 'signals',
@@ -28,7 +31,7 @@ foreach name : ['access', 'atomics', 'checked', 'copies', 'launch', 'refusals', 
 endforeach
 scenario_library = static_library('scenarios', scenario_sources, include_directories: public_includes)
 scenario_dep = declare_dependency(link_with: [scenario_library, runner],
-                                  dependencies: [iris_dep, threads, dl])
+                                  dependencies: [iris_dep, threads, dl, cc.find_library('m')])
 scenarios = executable('scenarios', 'scenarios/main.c', dependencies: scenario_dep)
 
 agent_sources = files('scenarios/support.c')

@@ -11,6 +11,7 @@
 #include "agent/core/key.h"
 #include "agent/format/metadata.h"
 #include "lib/progress.h"
+#include "lib/trace.h"
 
 typedef struct iris_peer iris_peer;
 typedef struct iris_target_conn iris_target_conn;
@@ -34,6 +35,7 @@ struct iris_agent {
     iris_agent_id id;
     iris_settings settings;
     iris_logger logger;
+    iris_trace *trace; /* NULL without IRIS_TRACE */
     iris_gpus gpus;
     iris_secret key; /* zeros if there is none */
     bool has_key;

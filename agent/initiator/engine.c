@@ -136,7 +136,7 @@ static void send_notification(iris_transfer *transfer, iris_step *step)
     post->phase = IRIS_PHASE_NOTIFIED;
 }
 
-static iris_status fail_stalled(const iris_transfer *transfer)
+static iris_status fail_stalled(const iris_transfer *transfer, double seconds)
 {
     const iris_peer *peer = transfer->peer;
     const char *cause = peer->ops->silence;
@@ -150,7 +150,26 @@ static iris_status fail_stalled(const iris_transfer *transfer)
     else if (peer->notified - peer->credited >= IRIS_CREDIT_BYTES)
         cause = "it takes no events, so there is no room for a notification";
     return iris_fail(IRIS_ERR_TIMEOUT, "the transfer with '%s' made no progress for %g s; %s",
-                     peer->id.name, peer->agent->settings.timeout, cause);
+                     peer->id.name, seconds, cause);
+}
+
+/* Only the peer's oldest transfer says so. */
+static void warn_if_stalled(iris_transfer *transfer, double since, iris_step *step)
+{
+    const iris_agent *agent = transfer->peer->agent;
+    const double patience = agent->settings.warn_after;
+    if (patience == 0 || transfer->post.has_warned ||
+        transfer->post.ticket != transfer->peer->oldest_ticket)
+        return;
+    if (step->now < since + patience) {
+        iris_step_due(step, since + patience);
+        return;
+    }
+    const iris_first_error before = iris_error_save();
+    transfer->post.has_warned = true;
+    (void)fail_stalled(transfer, patience);
+    iris_agent_log(agent, IRIS_LOG_WARN, "%s", iris_error_text());
+    iris_error_restore(&before);
 }
 
 /* Returns whether the transfer has to fail, and has now been told to. */
@@ -158,14 +177,16 @@ static bool fail_if_overdue(iris_transfer *transfer, iris_step *step)
 {
     iris_peer *peer = transfer->peer;
     const double posted_at = transfer->post.posted_at;
-    const double deadline = iris_agent_deadline(
-        peer->agent, posted_at > peer->progress_at ? posted_at : peer->progress_at);
+    const double since = posted_at > peer->progress_at ? posted_at : peer->progress_at;
+    const double deadline = iris_agent_deadline(peer->agent, since);
     if (!iris_peer_has_ended(peer) && step->now < deadline) {
+        warn_if_stalled(transfer, since, step);
         iris_step_due(step, deadline);
         return false;
     }
-    iris_status status =
-        iris_peer_has_ended(peer) ? iris_peer_fail_ended(peer) : fail_stalled(transfer);
+    iris_status status = iris_peer_has_ended(peer)
+                             ? iris_peer_fail_ended(peer)
+                             : fail_stalled(transfer, peer->agent->settings.timeout);
     if (peer->close_reason == IRIS_CLOSED_REMOVED)
         status = IRIS_ERR_CANCELLED;
     if (status == IRIS_ERR_TIMEOUT && peer->silent_since == 0 &&

@@ -2,6 +2,7 @@
 
 #include "agent/initiator/list.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -99,6 +100,19 @@ static iris_status outcome_of(const iris_transfer *transfer)
     return status;
 }
 
+static void add_to_trace(const iris_transfer *transfer)
+{
+    iris_trace_event event = {.begin = (uint64_t)(transfer->post.posted_at * 1e9),
+                              .end = iris_trace_clock(),
+                              .bytes = transfer->bytes,
+                              .peer = -1,
+                              .overlaps = true};
+    snprintf(event.name, sizeof event.name, "%s with %.36s",
+             outcome_of(transfer) == IRIS_OK ? "transfer" : "failed transfer",
+             transfer->peer->id.name);
+    iris_trace_add(transfer->peer->agent->trace, &event);
+}
+
 void iris_transfer_finish(iris_transfer *transfer)
 {
     iris_peer *peer = transfer->peer;
@@ -111,6 +125,8 @@ void iris_transfer_finish(iris_transfer *transfer)
         peer->oldest_ticket++;
     iris_post_drop_event(post);
     post->seconds = iris_now() - post->posted_at;
+    if (peer->agent->trace)
+        add_to_trace(transfer);
     atomic_store(&transfer->result, outcome_of(transfer));
     if (transfer->fd >= 0)
         eventfd_write(transfer->fd, 1);

@@ -45,7 +45,7 @@ typedef struct iris_post {
     uint32_t unanswered, unanswered_writes;
     iris_fencing fencing;
     iris_saved_status failure;
-    bool notifies, outlived_a_step, must_check_again;
+    bool notifies, outlived_a_step, must_check_again, has_warned;
     size_t notification_bytes, notified_bytes;
     unsigned paths;
     bool fell_back;

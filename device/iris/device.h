@@ -18,6 +18,7 @@
 #include <iris/device/group.h>
 #include <iris/device/half.h>
 #include <iris/device/signal.h>
+#include <iris/device/trace.h>
 #include <iris/device/translate.h>
 #include <iris/device/wait.h>
 

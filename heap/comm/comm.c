@@ -153,6 +153,7 @@ static iris_status break_comm(iris_comm *comm)
 /* With several domains the leaders look, since the rank that is ahead may be on any of them. */
 static void check_order(const iris_comm *comm, const iris_wait *wait)
 {
+    iris_note_wait(comm, wait->waited.seconds, comm->rank);
     if (wait->waited.seconds < CONFLICT_GRACE || comm->count_is_unsure)
         return;
     iris_comm_slot *own = comm->slots[comm->rank];

@@ -7,6 +7,8 @@
 #include "lib/error.h"
 #include "lib/wait.h"
 
+#include <iris/device/shared_state.h>
+
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -22,8 +24,11 @@ enum iris_opcode {
     IRIS_OPCODE_ABSENT, /* in an aggregate: the rank did not come */
     IRIS_OPCODE_CLOSE,
     IRIS_OPCODE_TEAM,
+    IRIS_OPCODE_MOE,
     /* Calls that take no round, but have their place in the order: see order.h. */
     IRIS_OPCODE_GRAPH,
+    IRIS_OPCODE_DISPATCH,
+    IRIS_OPCODE_COMBINE,
     IRIS_OPCODE_STREAM /* plus an iris_collective_kind */
 };
 
@@ -47,6 +52,16 @@ typedef struct iris_contribution {
     uint32_t bulk_bytes; /* only if there are several domains */
 } iris_contribution;
 
+/* An iris_activity, as other threads may read it: see activity.h. */
+typedef struct iris_shown_activity {
+    atomic_uint_fast64_t words[6];
+} iris_shown_activity;
+
+typedef struct iris_inquiry {
+    atomic_bool is_due;
+    iris_shown_activity answers[]; /* by rank */
+} iris_inquiry;
+
 /* One rank's slot. All zero is a fresh one. Only its rank writes a contribution, before it
  * publishes `round`. Rounds use the two halves in turn: a rank can be at most one round ahead of
  * the slowest. */
@@ -62,6 +77,7 @@ typedef struct iris_comm_slot {
     /* Positions, as in order.h. Peers read these only in a long wait. */
     _Alignas(128) atomic_uint_fast64_t enqueued; /* after its last collective on a stream */
     atomic_uint_fast64_t waiting, waiting_round; /* for the tree: it has waited long there */
+    _Alignas(128) iris_shown_activity activity;  /* only on the root's slot */
     _Alignas(128) unsigned char bulk[2][IRIS_BULK_BYTES];
 } iris_comm_slot;
 
@@ -71,6 +87,7 @@ typedef struct iris_comm {
     int rank, size;
     iris_comm_slot **slots; /* by rank; NULL for those of other domains */
     iris_wait_policy wait_policy;
+    iris_status_page_ *status_page; /* NULL during start-up */
     uint64_t round;
     iris_first_error broken; /* set for good once a rank has missed a round */
     size_t posted_bytes;
@@ -81,6 +98,7 @@ typedef struct iris_comm {
 
     /* These are zero if there is one domain. */
     iris_tree_result *result;
+    iris_inquiry *inquiry;
     const struct iris_record **records; /* by rank, in the last aggregate */
     void (*serve)(void *server);        /* moves the tree on */
     void *server;
@@ -93,6 +111,14 @@ typedef struct iris_comm {
 static inline int iris_root_rank(const iris_comm *comm, int rank)
 {
     return comm->root ? comm->root_ranks[rank] : rank;
+}
+
+/* Tells the watchdog if a wait for a rank is long. The own rank stands for all that are behind. */
+static inline void iris_note_wait(const iris_comm *comm, double seconds, int rank)
+{
+    if (comm->status_page && seconds * 1e3 > comm->status_page->patience)
+        __atomic_store_n(&comm->status_page->awaited[rank % IRIS_AWAITED_], IRIS_AWAITS_(rank),
+                         __ATOMIC_RELAXED);
 }
 
 /* Holds `round` once that mapped rank has come to it. */

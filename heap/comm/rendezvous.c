@@ -46,10 +46,12 @@ static void send_note(const iris_rendezvous *self, int to, const iris_note *note
         self->send(self->comm->server, to, note);
 }
 
-static iris_status await_note(const iris_rendezvous *self, int from, bool is_answer,
-                              iris_wait *wait, iris_note *out)
+/* Waits for the first of `count` ranks. The others are still to come. */
+static iris_status await_note(const iris_rendezvous *self, const int *ranks, int count,
+                              bool is_answer, iris_wait *wait, iris_note *out)
 {
     const iris_comm *comm = self->comm;
+    const int from = ranks[0];
     for (iris_status status = IRIS_OK; !read_note(self, from, is_answer, out);) {
         IRIS_TRY(status);
         if (!iris_wait_more(wait))
@@ -57,6 +59,9 @@ static iris_status await_note(const iris_rendezvous *self, int from, bool is_ans
         if (iris_comm_presence(comm, from) != IRIS_PRESENT ||
             iris_comm_presence(comm, comm->rank) != IRIS_PRESENT)
             status = IRIS_ERR_PEER;
+        for (int i = 0; i < count && wait->waited.seconds * 1e3 > comm->status_page->patience; i++)
+            if (ranks[i] != comm->rank && !read_note(self, ranks[i], is_answer, out))
+                iris_note_wait(comm, wait->waited.seconds, ranks[i]);
         if (comm->serve)
             comm->serve(comm->server);
     }
@@ -79,7 +84,9 @@ static void lead(const iris_rendezvous *self, const int *ranks, int count, iris_
     iris_note theirs;
     for (const int *rank = ranks; rank < ranks + count; rank++) {
         const iris_status status =
-            *rank == own ? IRIS_PENDING : await_note(self, *rank, false, &wait, &theirs);
+            *rank == own
+                ? IRIS_PENDING
+                : await_note(self, rank, (int)(ranks + count - rank), false, &wait, &theirs);
         if (status == IRIS_OK) {
             blame(outcome, theirs.subject == outcome->subject ? theirs.status : IRIS_ERR_MISMATCH,
                   *rank);
@@ -105,7 +112,7 @@ static void follow(iris_rendezvous *self, int leader, iris_note *note)
     note->number = ++self->notes;
     send_note(self, leader, note);
     const uint64_t subject = note->subject;
-    const iris_status status = await_note(self, leader, true, &wait, note);
+    const iris_status status = await_note(self, &leader, 1, true, &wait, note);
     if (status == IRIS_OK) {
         blame(note, note->subject == subject ? IRIS_OK : IRIS_ERR_MISMATCH, self->comm->rank);
         return;

@@ -383,6 +383,7 @@ void iris_connections_tick(iris_proxy *proxy, uint64_t clock)
             conn->quiet_since = clock;
         conn->has_work = false;
         const uint64_t quiet = clock - conn->quiet_since;
+        iris_note_wait(proxy->parts.comm, (double)quiet / 1e3, conn->rank);
         if (conn->closed && quiet > MILLISECONDS_TO_LET_GO) {
             go_down_over(conn);
         } else if (iris_connection_works(conn) && timeout_ms && quiet > timeout_ms) {

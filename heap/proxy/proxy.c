@@ -25,8 +25,10 @@ static bool serve_once(iris_proxy *proxy)
     const uint64_t clock = __atomic_load_n(&proxy->parts.status_page->clock, __ATOMIC_RELAXED);
     const bool ticked = clock != proxy->last_tick;
     proxy->last_tick = clock;
-    if (ticked)
+    if (ticked) {
         iris_connections_tick(proxy, clock);
+        iris_inquiries_send(proxy);
+    }
     for (int pass = 0; pass == 0 || (proxy->has_work && pass < PASSES_PER_STEP); pass++) {
         const bool has_work = proxy->has_work;
         proxy->has_work = false;

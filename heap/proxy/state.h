@@ -30,6 +30,8 @@ enum iris_proxy_message_kind {
     IRIS_PROXY_DISCONNECT,
     IRIS_PROXY_WAITING,
     IRIS_PROXY_NOTE,
+    IRIS_PROXY_QUESTION,
+    IRIS_PROXY_ANSWER, /* `value` is the domain */
     /* These wait for nothing, so that no two ranks can wait for each other. */
     IRIS_PROXY_REPLY,
     IRIS_PROXY_WIREUP,
@@ -345,6 +347,11 @@ iris_status iris_task_on_word(iris_proxy *proxy, enum iris_task_kind_ kind, void
 /* `op` is an iris_rmw_, and is checked. */
 iris_status iris_word_apply(iris_proxy *proxy, void *word, size_t bytes, unsigned op,
                             uint64_t value, uint64_t expected, uint64_t *old);
+
+/* inquiry.c */
+
+void iris_inquiries_send(iris_proxy *proxy);
+iris_status iris_inquiry_receive(const iris_receive *receive);
 
 /* tree.c */
 

@@ -113,6 +113,9 @@ static iris_status apply(iris_receive *receive)
         return iris_area_fill(conn->proxy, &area, (int)(message->value & 0xff));
     case IRIS_PROXY_NOTE:
         return take_note(receive);
+    case IRIS_PROXY_QUESTION:
+    case IRIS_PROXY_ANSWER:
+        return iris_inquiry_receive(receive);
     default:
         return iris_tree_receive(receive);
     }

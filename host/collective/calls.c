@@ -1,9 +1,23 @@
 /* The public collectives on streams. */
 #include "host/collective/collective.h"
 
-#define ENQUEUE(...)           \
-    iris_report(ctx, __func__, \
-                iris_enqueue_collective(ctx, &(iris_collective){__VA_ARGS__}, stream))
+/* Of a piece. An uneven call has none. */
+static uint64_t bytes_of(const iris_collective *call)
+{
+    return call->count * (IRIS_KIND_REDUCES(call->kind) ? iris_element_bytes(call->dtype) : 1);
+}
+
+static inline iris_status enqueue(iris_context *ctx, const char *name, const iris_collective *what,
+                                  iris_stream stream)
+{
+    iris_call call = {ctx, name, stream, 0, -1, name};
+    iris_enter(&call);
+    if (call.began)
+        call.bytes = bytes_of(what);
+    return iris_exit(&call, iris_enqueue_collective(ctx, what, stream));
+}
+
+#define ENQUEUE(...) enqueue(ctx, __func__, &(iris_collective){__VA_ARGS__}, stream)
 
 iris_status iris_stream_barrier(iris_context *ctx, iris_stream stream)
 {
@@ -83,4 +97,14 @@ iris_status iris_scan(iris_context *ctx, void *dst, const void *src, size_t coun
                       iris_op op, iris_stream stream)
 {
     return ENQUEUE(IRIS_KIND_SCAN, dst, src, count, dtype, op);
+}
+
+iris_status iris_all_reduce_rms_norm(iris_context *ctx, void *normed, void *summed, const void *src,
+                                     const void *residual, const void *weight, size_t rows,
+                                     size_t hidden, iris_dtype dtype, float epsilon,
+                                     iris_stream stream)
+{
+    const iris_norm norm = {summed, residual, weight, rows, hidden, dtype, epsilon};
+    const size_t count = hidden && rows > SIZE_MAX / hidden ? SIZE_MAX : rows * hidden;
+    return ENQUEUE(IRIS_KIND_ALL_REDUCE, normed, src, count, dtype, IRIS_SUM, .norm = &norm);
 }

@@ -13,6 +13,27 @@ static inline bool iris_spans_domains(const iris_context *ctx)
 iris_status iris_follow_last_collective(iris_context *ctx, iris_stream stream);
 iris_status iris_mark_last_collective(iris_context *ctx, iris_stream stream);
 
+/* The steps around the launch of a collective. */
+iris_status iris_prepare_launch(iris_context *ctx, iris_stream stream, bool *capturing);
+iris_status iris_conclude_launch(iris_context *ctx, iris_stream stream, bool capturing);
+
+static inline void iris_count_collective(iris_context *ctx, unsigned opcode, iris_stream stream,
+                                         bool capturing)
+{
+    if (!capturing)
+        iris_count_enqueued(&ctx->comm, 1, opcode);
+    else if (stream == atomic_load(&ctx->collectives.counted_stream))
+        ctx->collectives.captured++;
+    else
+        ctx->comm.count_is_unsure = true;
+}
+
+/* Refusing a call over an earlier mismatch would cause the next mismatch, on the other ranks. */
+static inline iris_status iris_take_earlier_fault(iris_context *ctx, iris_stream stream)
+{
+    return !stream || iris_has_fault_other_than_mismatch(ctx) ? iris_take_fault(ctx) : IRIS_OK;
+}
+
 /* A call, as the program made it. */
 typedef struct iris_collective {
     enum iris_collective_kind kind;
@@ -23,6 +44,7 @@ typedef struct iris_collective {
     iris_op op;
     int root;
     const size_t *dst_counts, *src_counts; /* of an uneven call; NULL where all pieces are one */
+    const iris_norm *norm;                 /* NULL, or what follows an all-reduce in its launch */
 } iris_collective;
 
 /* What checking a call has worked out. */
@@ -42,6 +64,12 @@ iris_status iris_take_operands(iris_context *ctx, const iris_collective *call, i
 iris_status iris_examine_buffer(iris_context *ctx, const char *what, const char *buffer,
                                 uint64_t bytes, uint64_t element, uint64_t *offset);
 
+static inline bool iris_overlap(const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes)
+{
+    const uintptr_t apart = (uintptr_t)a - (uintptr_t)b;
+    return a_bytes && b_bytes && (apart < b_bytes || 0 - apart < a_bytes);
+}
+
 /* uneven.c */
 iris_status iris_measure_uneven(iris_context *ctx, const iris_collective *call, iris_extents *out);
 uint64_t iris_hash_counts(const size_t *counts, int ranks);
@@ -53,6 +81,10 @@ iris_status iris_exchange_pieces(iris_context *ctx, const iris_collective *call,
 /* types.c */
 iris_status iris_choose_reducer(iris_dtype dtype, iris_op op, int ranks, iris_reducer *out);
 iris_reducer iris_without_division(iris_reducer reducer);
+uint64_t iris_element_bytes(iris_dtype dtype); /* 0 if it is none */
+
+/* Of the fused operations. */
+iris_status iris_check_row_type(iris_dtype dtype);
 
 /* What the calling thread has named with iris_set_element_type(), and a reduction's counterpart. */
 int iris_element_code(const iris_context *ctx);

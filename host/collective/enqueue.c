@@ -103,19 +103,32 @@ iris_status iris_mark_last_collective(iris_context *ctx, iris_stream stream)
     return IRIS_OK;
 }
 
+iris_status iris_prepare_launch(iris_context *ctx, iris_stream stream, bool *capturing)
+{
+    *capturing = false;
+    if (stream) {
+        IRIS_TRY(iris_check_stream(ctx, stream));
+        IRIS_TRY(ctx->driver->backend->is_capturing(ctx->driver, stream, capturing));
+    }
+    return *capturing ? IRIS_OK : iris_follow_last_collective(ctx, stream);
+}
+
+iris_status iris_conclude_launch(iris_context *ctx, iris_stream stream, bool capturing)
+{
+    if (!capturing)
+        return iris_mark_last_collective(ctx, stream);
+    atomic_store_explicit(&ctx->collectives.capturing_stream, stream, memory_order_relaxed);
+    return IRIS_OK;
+}
+
 static iris_status launch(iris_context *ctx, const iris_collective *call, uint32_t blocks,
                           iris_stream stream, bool capturing)
 {
     iris_collectives *all = &ctx->collectives;
     const bool spans = iris_spans_domains(ctx);
-    if (!capturing)
-        iris_count_enqueued(&ctx->comm, 1, IRIS_OPCODE_STREAM + (unsigned)call->kind);
-    else if (stream == atomic_load(&all->counted_stream))
-        all->captured++;
-    else
-        ctx->comm.count_is_unsure = true;
-    if (!stream && all->hierarchical.call.small && !spans && iris_is_cpu(ctx->driver) &&
-        iris_run_small_collective(&all->hierarchical.call))
+    iris_count_collective(ctx, IRIS_OPCODE_STREAM + (unsigned)call->kind, stream, capturing);
+    if (!stream && all->hierarchical.call.small && !spans && !call->norm &&
+        iris_is_cpu(ctx->driver) && iris_run_small_collective(&all->hierarchical.call))
         return IRIS_OK;
     IRIS_TRY(ctx->driver->backend->launch(
         ctx->driver, spans ? &iris_hierarchical_kernel : &iris_collective_kernel,
@@ -123,10 +136,7 @@ static iris_status launch(iris_context *ctx, const iris_collective *call, uint32
         &all->hierarchical, stream));
     if (moves_as_messages(ctx, call->kind))
         IRIS_TRY(iris_exchange_pieces(ctx, call, stream));
-    if (!capturing)
-        return iris_mark_last_collective(ctx, stream);
-    atomic_store_explicit(&all->capturing_stream, stream, memory_order_relaxed);
-    return IRIS_OK;
+    return iris_conclude_launch(ctx, stream, capturing);
 }
 
 /* A call that failed here still takes its turn, so that it fails on the other ranks too and they do
@@ -155,24 +165,17 @@ iris_status iris_enqueue_collective(iris_context *ctx, const iris_collective *ca
                                     iris_stream stream)
 {
     uint32_t blocks = 1;
-    bool capturing = false;
+    bool capturing;
     IRIS_TRY(iris_check_context(ctx));
     IRIS_TRY(iris_check_not_aborted(&ctx->comm));
-    iris_status status = stream ? iris_check_stream(ctx, stream) : IRIS_OK;
-    if (status == IRIS_OK && stream)
-        status = ctx->driver->backend->is_capturing(ctx->driver, stream, &capturing);
-    if (status == IRIS_OK && !capturing)
-        status = iris_follow_last_collective(ctx, stream);
+    iris_status status = iris_prepare_launch(ctx, stream, &capturing);
     if (status != IRIS_OK) {
         ctx->collectives.refusals_owed++; /* there is no stream to send it in yet */
         return status;
     }
     if (!capturing)
         IRIS_TRY(iris_send_refusals(ctx, stream));
-    /* Refusing a call over an earlier mismatch would cause the next mismatch, on the other ranks.
-     */
-    if (!stream || iris_has_fault_other_than_mismatch(ctx))
-        status = iris_take_fault(ctx);
+    status = iris_take_earlier_fault(ctx, stream);
     if (status == IRIS_OK)
         status = plan(ctx, call, &blocks);
     if (status != IRIS_OK)

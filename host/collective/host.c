@@ -14,7 +14,7 @@ static iris_status barrier(iris_context *ctx)
 
 iris_status iris_barrier(iris_context *ctx)
 {
-    return iris_report(ctx, __func__, barrier(ctx));
+    return IRIS_HOST_CALL(barrier(ctx));
 }
 
 static iris_status round_to_close(iris_context *ctx, bool in_use, int *any_in_use)
@@ -33,7 +33,7 @@ static iris_status round_to_close(iris_context *ctx, bool in_use, int *any_in_us
 
 iris_status iris_close(iris_context *ctx, int in_use, int *any_in_use)
 {
-    return iris_report(ctx, __func__, round_to_close(ctx, in_use, any_in_use));
+    return IRIS_HOST_CALL(round_to_close(ctx, in_use, any_in_use));
 }
 
 void iris_abort(iris_context *ctx)
@@ -61,7 +61,7 @@ static iris_status broadcast(iris_context *ctx, void *buffer, size_t bytes, int 
 
 iris_status iris_host_broadcast(iris_context *ctx, void *buffer, size_t bytes, int root)
 {
-    return iris_report(ctx, __func__, broadcast(ctx, buffer, bytes, root));
+    return IRIS_CALL_AS(broadcast(ctx, buffer, bytes, root), NULL, bytes, -1);
 }
 
 static iris_status check_all_gather(iris_context *ctx, const void *all, const void *mine,
@@ -94,5 +94,5 @@ static iris_status all_gather(iris_context *ctx, void *all, const void *mine, si
 
 iris_status iris_host_all_gather(iris_context *ctx, void *all, const void *mine, size_t bytes)
 {
-    return iris_report(ctx, __func__, all_gather(ctx, all, mine, bytes));
+    return IRIS_CALL_AS(all_gather(ctx, all, mine, bytes), NULL, bytes, -1);
 }

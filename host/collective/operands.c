@@ -98,16 +98,46 @@ static iris_status check_in_place(const iris_collective *call, const iris_extent
                      (const void *)call->src, (void *)call->dst);
 }
 
+static iris_status check_norm(iris_context *ctx, const iris_collective *call,
+                              const iris_extents *sizes)
+{
+    const iris_norm *norm = call->norm;
+    const uint64_t bytes = sizes->piece, residual_bytes = norm->residual ? bytes : 0,
+                   weight_bytes = bytes ? norm->hidden * sizes->element : 0;
+    uint64_t offset;
+    IRIS_TRY(iris_check_row_type(call->dtype));
+    if (!(norm->epsilon >= 0))
+        return iris_fail(IRIS_ERR_ARGUMENT, "epsilon is %g; expected 0 or more",
+                         (double)norm->epsilon);
+    IRIS_TRY(iris_examine_buffer(ctx, "summed", norm->summed, bytes, sizes->element, &offset));
+    IRIS_TRY(iris_examine_buffer(ctx, "residual", norm->residual, residual_bytes, sizes->element,
+                                 &offset));
+    IRIS_TRY(
+        iris_examine_buffer(ctx, "weight", norm->weight, weight_bytes, sizes->element, &offset));
+    if (iris_overlap(call->dst, bytes, norm->summed, bytes) ||
+        iris_overlap(call->dst, bytes, norm->residual, residual_bytes) ||
+        iris_overlap(call->dst, bytes, norm->weight, weight_bytes) ||
+        iris_overlap(norm->summed, bytes, norm->weight, weight_bytes) ||
+        (norm->summed != norm->residual &&
+         iris_overlap(norm->summed, bytes, norm->residual, residual_bytes)))
+        return iris_fail(
+            IRIS_ERR_ARGUMENT,
+            "the operands overlap; only normed may be src, and summed may be residual");
+    ctx->collectives.hierarchical.call.norm = *norm;
+    return IRIS_OK;
+}
+
 iris_status iris_take_operands(iris_context *ctx, const iris_collective *call, iris_extents *out)
 {
     iris_collective_args *args = &ctx->collectives.hierarchical.call;
     IRIS_TRY(measure(ctx, call, out));
     IRIS_TRY(check_buffer(ctx, "src", call->src, out->src_bytes, out->element, &args->offsets.src));
     IRIS_TRY(check_buffer(ctx, "dst", call->dst, out->dst_bytes, out->element, &args->offsets.dst));
-    const uintptr_t apart = (uintptr_t)call->src - (uintptr_t)call->dst;
+    args->norm.rows = 0;
+    if (call->norm)
+        IRIS_TRY(check_norm(ctx, call, out));
     uint64_t touched = out->src_bytes + out->dst_bytes;
-    if (out->src_bytes && out->dst_bytes &&
-        (apart < out->dst_bytes || 0 - apart < out->src_bytes)) {
+    if (iris_overlap(call->src, out->src_bytes, call->dst, out->dst_bytes)) {
         IRIS_TRY(check_in_place(call, out));
         touched -= iris_min(out->src_bytes, out->dst_bytes);
         /* These would overwrite what a peer has yet to read. */

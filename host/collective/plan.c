@@ -2,6 +2,7 @@
  */
 #include "host/atomic_kernel.h"
 #include "host/collective/collective.h"
+#include "host/marker_kernel.h"
 #include "lib/copy/policy.h"
 
 iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_blocks)
@@ -13,6 +14,9 @@ iris_status iris_load_library_kernels(iris_context *ctx, uint32_t *collective_bl
     IRIS_TRY(driver->backend->occupancy(driver, &iris_signal_kernel, shape, &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_message_kernel, iris_message_shape(ctx, 1),
                                         &filling, &resident));
+    if (ctx->settings.trace)
+        IRIS_TRY(
+            driver->backend->occupancy(driver, &iris_marker_kernel, shape, &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_atomic_kernel, shape, &filling, &resident));
     IRIS_TRY(driver->backend->occupancy(driver, &iris_collective_kernel,
                                         iris_collective_shape(ctx, 1), &filling, &resident));

@@ -71,6 +71,20 @@ iris_status iris_choose_reducer(iris_dtype dtype, iris_op op, int ranks, iris_re
     return IRIS_OK;
 }
 
+uint64_t iris_element_bytes(iris_dtype dtype)
+{
+    return dtype >= IRIS_INT32 && dtype <= IRIS_FLOAT8_E5M2 ? reducible[dtype - IRIS_INT32].bytes
+                                                            : 0;
+}
+
+iris_status iris_check_row_type(iris_dtype dtype)
+{
+    if (dtype == IRIS_FLOAT32 || dtype == IRIS_FLOAT16 || dtype == IRIS_BFLOAT16)
+        return IRIS_OK;
+    return iris_fail(IRIS_ERR_ARGUMENT, "dtype is %s; expected float32, float16 or bfloat16",
+                     iris_element_bytes(dtype) ? types[1 + dtype - IRIS_INT32] : "no iris_dtype");
+}
+
 iris_reducer iris_without_division(iris_reducer reducer)
 {
     if (reducer.divisor && reducer.code < iris_reducer_average_signed)

@@ -30,6 +30,8 @@
 
 #include <iris/host/message.h>
 
+#include <iris/host/fused.h>
+
 #include <iris/host/interrupt.h>
 
 #endif

@@ -127,17 +127,17 @@ static iris_status transfer(iris_context *ctx, iris_message_post post, iris_stre
 iris_status iris_send(iris_context *ctx, const void *src, size_t bytes, int peer, int tag,
                       iris_stream stream)
 {
-    return iris_report(
-        ctx, __func__,
-        transfer(ctx, (iris_message_post){(char *)src, bytes, peer, tag, .is_send = 1}, stream));
+    return IRIS_STREAM_CALL(
+        transfer(ctx, (iris_message_post){(char *)src, bytes, peer, tag, .is_send = 1}, stream),
+        bytes, peer);
 }
 
 iris_status iris_recv(iris_context *ctx, void *dst, iris_origin *origin, size_t bytes, int peer,
                       int tag, iris_stream stream)
 {
-    return iris_report(
-        ctx, __func__,
-        transfer(ctx, (iris_message_post){dst, bytes, peer, tag, (int32_t *)origin}, stream));
+    return IRIS_STREAM_CALL(
+        transfer(ctx, (iris_message_post){dst, bytes, peer, tag, (int32_t *)origin}, stream), bytes,
+        peer);
 }
 
 /* The kernel's table keeps room for one batch beside them. */
@@ -210,9 +210,9 @@ static iris_status start(iris_context *ctx, iris_message_post post, iris_stream 
 iris_status iris_isend(iris_context *ctx, const void *src, size_t bytes, int peer, int tag,
                        iris_stream stream, iris_message_id *out)
 {
-    return iris_report(
-        ctx, __func__,
-        start(ctx, (iris_message_post){(char *)src, bytes, peer, tag, .is_send = 1}, stream, out));
+    return IRIS_STREAM_CALL(
+        start(ctx, (iris_message_post){(char *)src, bytes, peer, tag, .is_send = 1}, stream, out),
+        bytes, peer);
 }
 
 iris_status iris_issend(iris_context *ctx, const void *src, size_t bytes, int peer, int tag,
@@ -220,24 +220,21 @@ iris_status iris_issend(iris_context *ctx, const void *src, size_t bytes, int pe
 {
     const iris_message_post post = {(char *)src, bytes,        peer,
                                     tag,         .is_send = 1, .is_synchronous = 1};
-    return iris_report(ctx, __func__, start(ctx, post, stream, out));
+    return IRIS_STREAM_CALL(start(ctx, post, stream, out), bytes, peer);
 }
 
 iris_status iris_irecv(iris_context *ctx, void *dst, iris_origin *origin, size_t bytes, int peer,
                        int tag, iris_stream stream, iris_message_id *out)
 {
-    return iris_report(
-        ctx, __func__,
-        start(ctx, (iris_message_post){dst, bytes, peer, tag, (int32_t *)origin}, stream, out));
+    return IRIS_STREAM_CALL(
+        start(ctx, (iris_message_post){dst, bytes, peer, tag, (int32_t *)origin}, stream, out),
+        bytes, peer);
 }
 
-static iris_status wait_for(iris_context *ctx, iris_message_id message)
+static iris_status wait_for(iris_context *ctx, iris_message_id message, uint32_t blocks,
+                            iris_stream stream)
 {
     iris_message_batch batch;
-    iris_stream stream;
-    uint32_t blocks;
-    IRIS_TRY(iris_check_context(ctx));
-    IRIS_TRY(note_end(ctx, message, &stream, &blocks));
     if (stream)
         IRIS_TRY(iris_check_stream(ctx, stream));
     batch.id = message;
@@ -250,5 +247,9 @@ static iris_status wait_for(iris_context *ctx, iris_message_id message)
 
 iris_status iris_wait_message(iris_context *ctx, iris_message_id message)
 {
-    return iris_report(ctx, __func__, wait_for(ctx, message));
+    iris_stream stream;
+    uint32_t blocks;
+    IRIS_TRY(iris_report(ctx, __func__, iris_check_context(ctx)));
+    IRIS_TRY(iris_report(ctx, __func__, note_end(ctx, message, &stream, &blocks)));
+    return IRIS_STREAM_CALL(wait_for(ctx, message, blocks, stream), 0, -1);
 }

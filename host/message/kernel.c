@@ -135,7 +135,7 @@ IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
 {
     iris_message_state *state = plan->state;
     iris_status status = IRIS_OK;
-    uint64_t deadline = 0, moves = 0;
+    uint64_t began = 0, moves = 0;
     for (uint64_t polls = 1;; polls++) {
         lock(plan);
         if (shared->job.message) {
@@ -157,7 +157,7 @@ IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
         const int is_done = !shared->job.message && !awaited && !lingers;
         if (state->moves != moves) {
             moves = state->moves;
-            deadline = 0;
+            began = 0;
             polls = 1;
             status = IRIS_OK;
         } else if (status != IRIS_OK && awaited) {
@@ -171,13 +171,14 @@ IRIS_FUNCTION void find_job(const plan_t *plan, const iris_message_batch *batch,
             iris_report_(&plan->dev, iris_site_at_("", "", 0), IRIS_FAULT_BROKEN_, state, -1,
                          failure, 0, 0);
         show(plan, is_done && !failure && state->open.first ? 2 * (uint32_t)state->moves + 1 : 0);
+        const int peer = awaited ? plan->open[awaited].post.peer : plan->dev.rank;
         unlock(plan);
         if (is_done || shared->job.message)
             return;
         iris_pause_(&plan->dev, polls);
         if (polls % (IRIS_POLLS_PER_LOOK_ / 8) == 0 &&
             (!IRIS_TARGET_CPU || polls > plan->dev.spins_ / 64))
-            status = iris_check_status_page_(&plan->dev, &deadline);
+            status = iris_check_status_page_(&plan->dev, &began, peer);
     }
 }
 

@@ -15,7 +15,9 @@ enum table_entry {
     TABLE_OWN_BASE,
     TABLE_HEAP_SIZE,
     TABLE_BLOCK_ROOM,
-    TABLE_BASES = 8
+    TABLE_TRACE,
+    TABLE_ROOT_CONTROL,
+    TABLE_BASES
 };
 
 PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused)
@@ -36,6 +38,8 @@ PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused)
     table[TABLE_OWN_BASE] = (uintptr_t)device.heap_;
     table[TABLE_HEAP_SIZE] = device.heap_size_;
     table[TABLE_BLOCK_ROOM] = (uintptr_t)device.block_room_;
+    table[TABLE_TRACE] = (uintptr_t)device.trace_;
+    table[TABLE_ROOT_CONTROL] = (uintptr_t)device.root_control_;
     const iris_status status =
         iris_get_heap_bases(context->ctx, table + TABLE_BASES, (size_t)context->size);
     const uint64_t guard_range =
@@ -51,6 +55,9 @@ PyObject *iris_py_kernel_table(PyObject *self, PyObject *unused)
 
 #define CONSTANT(name) #name, name
 #define IN_STATUS_PAGE(field) "status_page." #field, offsetof(iris_status_page_, field)
+#define IN_CONTROL(field) "control." #field, offsetof(iris_control_, field)
+#define IN_RING(field) "ring." #field, offsetof(iris_trace_ring_, field)
+#define IN_RANGE(field) "range." #field, offsetof(iris_range_, field)
 
 static const struct {
     const char *name;
@@ -97,12 +104,25 @@ static const struct {
     {CONSTANT(RECEIVE)},
     {CONSTANT(SEND)},
     {CONSTANT(SYNCHRONOUS_SEND)},
+    {CONSTANT(DISPATCH)},
+    {CONSTANT(DISPATCH_SEND)},
+    {CONSTANT(DISPATCH_RECEIVE)},
+    {CONSTANT(COMBINE)},
+    {CONSTANT(COMBINE_SEND)},
+    {CONSTANT(COMBINE_RECEIVE)},
+    {CONSTANT(SEND_WEIGHTS)},
+    {CONSTANT(IRIS_FLOAT32)},
+    {CONSTANT(IRIS_FLOAT16)},
+    {CONSTANT(IRIS_BFLOAT16)},
+    {CONSTANT(IRIS_FP8_GROUP)},
     {CONSTANT(TABLE_STATUS_PAGE)},
     {CONSTANT(TABLE_CONTROL)},
     {CONSTANT(TABLE_TIMEOUT)},
     {CONSTANT(TABLE_OWN_BASE)},
     {CONSTANT(TABLE_HEAP_SIZE)},
     {CONSTANT(TABLE_BLOCK_ROOM)},
+    {CONSTANT(TABLE_TRACE)},
+    {CONSTANT(TABLE_ROOT_CONTROL)},
     {CONSTANT(TABLE_BASES)},
     {CONSTANT(IRIS_MAX_RANKS)},
     {CONSTANT(IRIS_GRANULE_)},
@@ -120,7 +140,24 @@ static const struct {
     {IN_STATUS_PAGE(fault.offset)},
     {IN_STATUS_PAGE(fault.wanted)},
     {IN_STATUS_PAGE(fault.seen)},
-    {"control.faults_claimed", offsetof(iris_control_, faults_claimed)},
+    {IN_STATUS_PAGE(patience)},
+    {"status_page.awaits_any", offsetof(iris_status_page_, awaited[IRIS_AWAITED_ - 1])},
+    {CONSTANT(IRIS_AWAITS_(-1))},
+    {IN_CONTROL(faults_claimed)},
+    {IN_CONTROL(ranges_reserved)},
+    {IN_CONTROL(ranges)},
+    {IN_RING(taken)},
+    {IN_RING(has_overflowed)},
+    {IN_RING(ranges)},
+    {IN_RANGE(posted)},
+    {IN_RANGE(begin)},
+    {IN_RANGE(end)},
+    {IN_RANGE(track)},
+    {IN_RANGE(name)},
+    {"range.size", sizeof(iris_range_)},
+    {CONSTANT(IRIS_RANGES_)},
+    {CONSTANT(IRIS_BLOCK_TRACK_)},
+    {CONSTANT(IRIS_TRACKED_BLOCKS_)},
 };
 
 int iris_py_add_constants(PyObject *module)

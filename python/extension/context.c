@@ -284,6 +284,8 @@ static PyMethodDef methods[] = {
     {"host_broadcast", iris_py_host_broadcast, METH_VARARGS},
     {"host_all_gather", iris_py_host_all_gather, METH_O},
     {"collective", IRIS_PY_METHOD(iris_py_collective), METH_FASTCALL},
+    {"all_reduce_rms_norm", iris_py_all_reduce_rms_norm, METH_VARARGS},
+    {"experts", iris_py_create_experts, METH_VARARGS},
     {"start_message", IRIS_PY_METHOD(iris_py_start_message), METH_FASTCALL},
     {"wait_message", iris_py_wait_message, METH_O},
     {NULL},
@@ -313,7 +315,7 @@ static PyTypeObject context_type = {
 int iris_py_add_context(PyObject *module)
 {
     if (iris_py_watch_forks() < 0 || iris_py_add_exit(module) < 0 ||
-        PyType_Ready(&iris_py_block_type) < 0)
+        PyType_Ready(&iris_py_block_type) < 0 || PyType_Ready(&iris_py_experts_type) < 0)
         return -1;
     return PyModule_AddType(module, &context_type);
 }

@@ -61,7 +61,7 @@ int iris_py_add_exit(PyObject *module);
 
 /* The methods of Context, by file. Their signatures are in _core.pyi. */
 
-extern PyTypeObject iris_py_block_type;
+extern PyTypeObject iris_py_block_type, iris_py_experts_type;
 
 enum iris_py_collective {
     STREAM_BARRIER,
@@ -83,6 +83,16 @@ enum iris_py_message {
     SYNCHRONOUS_SEND
 };
 
+enum iris_py_experts_call {
+    DISPATCH,
+    DISPATCH_SEND,
+    DISPATCH_RECEIVE,
+    COMBINE,
+    COMBINE_SEND,
+    COMBINE_RECEIVE,
+    SEND_WEIGHTS
+};
+
 PyObject *iris_py_allocate(PyObject *self, PyObject *size);
 PyObject *iris_py_holds(PyObject *self, PyObject *array);
 PyObject *iris_py_peer_buffer(PyObject *self, PyObject *args);
@@ -96,6 +106,9 @@ PyObject *iris_py_sync(PyObject *self, PyObject *stream);
 PyObject *iris_py_host_broadcast(PyObject *self, PyObject *args);
 PyObject *iris_py_host_all_gather(PyObject *self, PyObject *mine);
 PyObject *iris_py_collective(PyObject *self, PyObject *const *args, Py_ssize_t count);
+
+PyObject *iris_py_all_reduce_rms_norm(PyObject *self, PyObject *args);
+PyObject *iris_py_create_experts(PyObject *self, PyObject *args);
 
 PyObject *iris_py_start_message(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *iris_py_wait_message(PyObject *self, PyObject *id);

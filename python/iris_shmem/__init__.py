@@ -62,5 +62,7 @@ if TYPE_CHECKING:
     from ._triton import translate as translate
     from ._triton_signals import signal as signal
     from ._triton_signals import wait as wait
+    from ._triton_trace import trace_begin as trace_begin
+    from ._triton_trace import trace_end as trace_end
 else:
     from ._lazy import triton_call as __getattr__  # noqa: F401

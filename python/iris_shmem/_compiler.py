@@ -73,7 +73,7 @@ def _ordered_by_data(graph: Any) -> list[Any]:
     for node in graph.nodes:
         if node.target in _operators.COLLECTIVES.values():
             nodes += [node.args[0], *(user for user in node.users if user.target == "copy_")]
-        elif _is_opaque(node):
+        elif _is_opaque(node) or node.target in _operators.FUSED:
             nodes += node.all_input_nodes
     return [_example(node) for node in nodes]
 

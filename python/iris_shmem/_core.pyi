@@ -118,6 +118,12 @@ def abort_contexts() -> None: ...
 def abort_contexts_at_exit() -> None: ...
 def finalize_mpi_on_success(finalized: int, finalize: int, /) -> None: ...
 @final
+class Experts:
+    def call(
+        self, kind: int, operands: tuple[object, ...], tokens: int, fp8: bool, stream: int, /
+    ) -> None: ...
+
+@final
 class Context:
     rank: int
     size: int
@@ -167,6 +173,17 @@ class Context:
         sizes: object = None,
         /,
     ) -> None: ...
+    def all_reduce_rms_norm(
+        self,
+        operands: tuple[object, ...],
+        rows: int,
+        hidden: int,
+        dtype: int,
+        eps: float,
+        stream: int,
+        /,
+    ) -> None: ...
+    def experts(self, team: Context, /, *options: int) -> tuple[Experts, int, int, int]: ...
     def start_message(
         self, kind: int, tensor: object, origin: object, rank: int, tag: int, stream: int, /
     ) -> int: ...

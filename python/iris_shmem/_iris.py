@@ -3,12 +3,13 @@
 from typing import Any
 
 from ._collectives import Collectives
+from ._fused import Fused
 from ._messages import Messages
 from ._options import Backend
 from ._tensors import Tensors
 
 
-class Iris(Tensors, Collectives, Messages):
+class Iris(Tensors, Collectives, Messages, Fused):
     """One rank of a group, with its symmetric heap. iris() makes one."""
 
     __module__ = "iris_shmem"

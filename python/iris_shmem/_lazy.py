@@ -8,6 +8,7 @@ _MODULE_OF_CALL = {
     **dict.fromkeys(("copy", "get", "load", "put", "store", "translate"), "_triton"),
     **{f"atomic_{operation}": "_triton" for operation in _ATOMICS},
     **dict.fromkeys(("signal", "wait"), "_triton_signals"),
+    **dict.fromkeys(("trace_begin", "trace_end"), "_triton_trace"),
 }
 
 

@@ -32,13 +32,31 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
     return torch.fx.node.has_side_effect(getattr(torch.ops.iris, name).default)
 
 
-def _context_named(name: str) -> Any:
+FUSED: set[Any] = set()
+
+
+def define_fused(
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    gradient: tuple[Callable[..., Any], Callable[..., None]] | None = None,
+) -> Any:
+    """`gradient` is the backward function, and the one that keeps what it needs."""
+    operator = _define(schema, run, fake)
+    if gradient:
+        backward, keep = gradient
+        torch.library.register_autograd(operator, backward, setup_context=keep, lib=_library)
+    FUSED.add(operator)
+    return operator
+
+
+def context_named(name: str) -> Any:
     if name not in contexts:
         raise ArgumentError(f"the graph was traced with the context {name!r}, which is gone")
     return contexts[name]
 
 
-def _nothing(*_: object) -> None:
+def nothing(*_: object) -> None:
     pass
 
 
@@ -62,7 +80,7 @@ def _define_collective(name: str, kind: int) -> Any:
         out_sizes: Sizes,
         sizes: Sizes,
     ) -> Tensor:
-        shmem, out = _context_named(context), fake(tensor, shape, dtype)
+        shmem, out = context_named(context), fake(tensor, shape, dtype)
         reduction, stream = _kinds.Reduction(op), shmem._next_stream()
         _dense.collective(
             shmem._context, kind, out, tensor, reduction, root, stream, out_sizes, sizes
@@ -128,7 +146,7 @@ def _gradient(
     sizes: Sizes,
 ) -> Tensor:
     """Of the sum of all ranks' losses."""
-    shmem = _context_named(context)
+    shmem = context_named(context)
     rank, ranks = shmem.cur_rank, shmem.num_ranks
 
     def stack(own: Tensor) -> Tensor:
@@ -153,30 +171,30 @@ def _gradient(
 
 
 def _write(remote: Tensor, local: Tensor, context: str, rank: int) -> None:
-    _context_named(context)._move(remote, _dense.packed(local), rank, True)
+    context_named(context)._move(remote, _dense.packed(local), rank, True)
 
 
 def _read(local: Tensor, remote: Tensor, context: str, rank: int) -> Tensor:
     out = _like(local)
-    _context_named(context)._move(remote, out, rank, False)
+    context_named(context)._move(remote, out, rank, False)
     return out
 
 
 def _signal(flag: Tensor, context: str, value: int, how: int, rank: int) -> None:
-    _context_named(context)._signal(flag, value, how, rank)
+    context_named(context)._signal(flag, value, how, rank)
 
 
 def _barrier(context: str, on_host: bool) -> None:
-    _context_named(context)._meet(on_host)
+    context_named(context)._meet(on_host)
 
 
 def _send(tensor: Tensor, context: str, rank: int, tag: int) -> None:
-    _context_named(context).isend(tensor, rank, tag).wait()
+    context_named(context).isend(tensor, rank, tag).wait()
 
 
 def _recv(like: Tensor, context: str, rank: int | None, tag: int | None) -> Tensor:
     out = _like(like)
-    _context_named(context).irecv(out, rank, tag).wait()
+    context_named(context).irecv(out, rank, tag).wait()
     return out
 
 
@@ -191,14 +209,14 @@ def _store(shared: Tensor, old: Tensor, new: Tensor) -> None:
     shared.data.index_put_((changed,), new[changed])
 
 
-write = _define("write(Tensor remote, Tensor local, str context, int rank) -> ()", _write, _nothing)
+write = _define("write(Tensor remote, Tensor local, str context, int rank) -> ()", _write, nothing)
 read = _define("read(Tensor like, Tensor remote, str context, int rank) -> Tensor", _read, _like)
 signal = _define(
-    "signal(Tensor flag, str context, SymInt value, int how, int rank) -> ()", _signal, _nothing
+    "signal(Tensor flag, str context, SymInt value, int how, int rank) -> ()", _signal, nothing
 )
-barrier = _define("barrier(str context, bool on_host) -> ()", _barrier, _nothing)
-send = _define("send(Tensor tensor, str context, int rank, int tag) -> ()", _send, _nothing)
+barrier = _define("barrier(str context, bool on_host) -> ()", _barrier, nothing)
+send = _define("send(Tensor tensor, str context, int rank, int tag) -> ()", _send, nothing)
 recv = _define("recv(Tensor like, str context, int? rank, int? tag) -> Tensor", _recv, _like)
 load = _define("load(Tensor shared) -> Tensor", _load, _like)
-store = _define("store(Tensor shared, Tensor old, Tensor new) -> ()", _store, _nothing)
+store = _define("store(Tensor shared, Tensor old, Tensor new) -> ()", _store, nothing)
 torch.library.register_autograd(load, lambda ctx, grad: grad, lib=_library)

@@ -45,7 +45,7 @@ def _is_parameter(tensor: Any) -> bool:
     )
 
 
-def _has_gradient(tensor: Any) -> bool:
+def has_gradient(tensor: Any) -> bool:
     return isinstance(tensor, torch.Tensor) and tensor.requires_grad and torch.is_grad_enabled()
 
 
@@ -72,10 +72,10 @@ def collective(
 ) -> Any:
     gets_none = kind in (_kinds.GATHER, _kinds.REDUCE) and root != shmem.cur_rank
     source = out if tensor is None else tensor
-    has_gradient = _has_gradient(source) or _has_gradient(out)
-    if has_gradient and isinstance(out, torch.Tensor) and _is_parameter(out):
-        has_gradient = False
-    is_watched = is_traced() or (has_gradient and _dense.is_dense(source))
+    is_recorded = has_gradient(source) or has_gradient(out)
+    if is_recorded and isinstance(out, torch.Tensor) and _is_parameter(out):
+        is_recorded = False
+    is_watched = is_traced() or (is_recorded and _dense.is_dense(source))
     has_tensors = isinstance(source, torch.Tensor) and (gets_none or isinstance(out, torch.Tensor))
     if not (is_watched and has_tensors):
         stream = shmem._next_stream()
@@ -99,10 +99,10 @@ def collective(
     )
     # Every rank takes part in the backward pass, so one without a result gets a link to it too.
     if out is None:
-        return result if has_gradient else None
+        return result if is_recorded else None
     if not gets_none:
         _assign(out, result)
-    elif has_gradient:
+    elif is_recorded:
         _assign(out, torch.where(result.new_zeros((), dtype=torch.bool), result, out.clone()))
     return out
 

@@ -18,6 +18,8 @@ _KIND, _LINE, _PEER, _DETAIL, _OFFSET, _WANTED, _SEEN = (
     _constant(f"status_page.fault.{name}")
     for name in ("kind", "line", "peer", "detail", "offset", "wanted", "seen")
 )
+_PATIENCE, _AWAITS_ANY = _constant("status_page.patience"), _constant("status_page.awaits_any")
+_ANY_RANK = _constant("IRIS_AWAITS_(-1)")
 _FAULTS_CLAIMED = _constant("control.faults_claimed")
 _TIMED_OUT, _ABANDONED = _constant("IRIS_FAULT_TIMEOUT_"), _constant("IRIS_FAULT_ABANDONED_")
 _EQ, _NE, _GT, _GE, _LT, _LE = (
@@ -125,15 +127,18 @@ def _poll(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Gives the last value, acquired, and the kind of fault that ended the wait, if any."""
     page, timeout = tl.load(heap_bases + _STATUS_PAGE), tl.load(heap_bases + _TIMEOUT)
-    deadline = tl.full((), 0, tl.int64)
+    began = tl.full((), 0, tl.int64)
     outcome, polls = tl.full((), 0, tl.int32), tl.full((), 0, tl.int32)
     seen = tl.atomic_add(pointer, 0, sem="relaxed", scope="sys")
     while ~_holds(seen, wanted, cmp) & (outcome == 0):
         polls = (polls + 1) % _POLLS_PER_LOOK
         if polls == 0:
-            now = _peek(page + _CLOCK, tl.int64)
-            deadline = tl.where(deadline == 0, now + timeout, deadline)
-            late = (timeout != 0) & ((now >= deadline) | (_peek(page + _STALLED, tl.int32) != 0))
+            now = _peek(page + _CLOCK, tl.int64) + 1
+            began = tl.where(began == 0, now, began)
+            is_long = now - began > _peek(page + _PATIENCE, tl.uint32).to(tl.int64)
+            tl.store(_at(page + _AWAITS_ANY, tl.int32), _ANY_RANK, is_long)
+            is_stalled = _peek(page + _STALLED, tl.int32) != 0
+            late = (timeout != 0) & ((now - began >= timeout) | is_stalled)
             outcome = tl.where(late, _TIMED_OUT, outcome)
             outcome = tl.where(_peek(page + _RANK_IS_GONE, tl.int32) != 0, _ABANDONED, outcome)
         # This comes after the outcome, for a signal that was sent just before a death.

@@ -17,6 +17,9 @@ _STATUS_PAGE, _CONTROL, _TIMEOUT, _OWN_BASE, _HEAP_SIZE, _BLOCK_ROOM = (
     _constant(f"TABLE_{name}", constants["TABLE_BASES"])
     for name in ("STATUS_PAGE", "CONTROL", "TIMEOUT", "OWN_BASE", "HEAP_SIZE", "BLOCK_ROOM")
 )
+_TRACE, _ROOT_CONTROL = (
+    _constant(f"TABLE_{name}", constants["TABLE_BASES"]) for name in ("TRACE", "ROOT_CONTROL")
+)
 _NO_RANK, _GRANULE = _constant("IRIS_MAX_RANKS"), _constant("IRIS_GRANULE_")
 _REFUSED_PEER, _REFUSED_ADDRESS = (
     _constant(f"status_page.refused_{name}") for name in ("peer", "address")

@@ -144,9 +144,9 @@ static iris_proxy *start(int rank, iris_driver *driver)
     memset(own.slot.contributions, 0, sizeof own.slot.contributions);
     own.slot.abort_reason = 0;
     slots[rank] = &own.slot;
-    run = (struct run){
-        .comm = {rank, RANKS, slots, .layout = &run.layout, .room = ROOM, .result = result},
-        .rendezvous = {&run.comm, sizeof own.slot}};
+    run = (struct run){.comm = {rank, RANKS, slots, .layout = &run.layout,
+                                .status_page = &run.status_page, .room = ROOM, .result = result},
+                       .rendezvous = {&run.comm, sizeof own.slot}};
     OK(iris_layout_create(identities, alone, RANKS, rank, &run.layout));
     iris_bootstrap bootstrap = {rank,
                                 RANKS,

@@ -94,6 +94,7 @@ def run_all(rank, size, folder):
         os.environ["TEMP_DIR"], suite.Barrier.barrier_id = f"{folder}/{name}.d", 0
         for part in ("barrier", "test_dir"):
             os.makedirs(f"{folder}/{name}.d/{part}", exist_ok=True)
+        suite.INIT_METHOD = f"file://{folder}/{name}.again"
         outcomes[name] = OUR_SKIPS.get(name) or run_one(tests(name), name, rank, folder)
     if rank == 0:
         print(f"outcomes: {json.dumps(outcomes)}", file=sys.stderr)

@@ -140,3 +140,8 @@ def test_a_misspelt_choice_does_not_compile():
 def test_checking_the_peer_takes_next_to_no_shared_memory():
     code = compile_for("ptx", kernels.move, "i32", CALL="store", BLOCK=8192)
     assert code.count("st.shared") <= 4
+
+
+def test_a_marked_range_reads_the_gpus_clock(target):
+    code = compile_for(target, kernels.marks_a_range, "i32")
+    assert code.count("%globaltimer" if target == "ptx" else "s_memrealtime") == 2

@@ -99,3 +99,9 @@ def store_as_floats(target, rank, peer, bases):
 def scatter(cells, peers, rank, bases):
     at = tl.arange(0, 64)
     iris.store(cells + at, 1, rank, tl.load(peers + at), bases)
+
+
+@triton.jit
+def marks_a_range(bases):
+    began = iris.trace_begin(bases)
+    iris.trace_end(began, 'a "long" name, cut at 31 bytesé and so on', bases)

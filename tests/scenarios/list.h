@@ -122,6 +122,19 @@ SCENARIO(a_teams_messages_are_its_own_and_end_with_it, ON(2), PROCESSES_ONLY)
 SCENARIO(one_teams_capture_holds_up_no_other, ON(2), CPU_ONLY)
 SCENARIO(a_team_outlives_a_rank_outside_it, ON(3), LAUNCHES | PROCESSES_ONLY)
 
+/* experts.c */
+SCENARIO(tokens_reach_their_experts_and_return, ALL_COUNTS, 0)
+SCENARIO(tokens_travel_as_fp8, ON(3) | ON_HOSTS, PROCESSES_ONLY)
+SCENARIO(experts_send_and_receive_apart, ON(3) | ON_HOSTS, 0)
+SCENARIO(experts_replay_in_a_graph, ON(3) | ON_HOSTS, 0)
+SCENARIO(each_team_has_its_own_experts, ON(3) | ON_HOSTS, 0)
+SCENARIO(bad_routing_fails_every_rank_and_no_later_call, ON(3), PROCESSES_ONLY)
+SCENARIO(a_rank_missing_from_a_dispatch_or_combine_is_named, ON(2), PROCESSES_ONLY)
+
+/* norm.c */
+SCENARIO(a_rows_norm_is_right_and_the_same_in_any_batch, ON(1) | ON(3) | ON_HOSTS, 0)
+SCENARIO(a_norm_replays_in_a_graph_and_names_bad_operands, ON(2), 0)
+
 /* order.c */
 SCENARIO(a_host_call_against_a_collective_fails_all_soon, ON(3) | ON_HOSTS, PROCESSES_ONLY)
 SCENARIO(a_slow_rank_is_not_taken_for_one_out_of_order, ON(2), PROCESSES_ONLY)

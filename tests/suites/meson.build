@@ -52,9 +52,9 @@ crossing = [
   'a_barrier_in_a_kernel_orders_all_ranks', 'data_of_any_size_precedes_its_signal',
   'each_collective_path_runs_twice', 'large_copies_tiles_and_third_party_copies_arrive',
   'pieces_from_outside_the_heap_precede_one_signal', 'a_team_renumbers_every_call',
-  'messages_of_every_size_arrive',
-  'contended_atomics_lose_nothing',
-  'deferred_transfers_are_complete_after_a_quiet',
+  'messages_of_every_size_arrive', 'contended_atomics_lose_nothing',
+  'deferred_transfers_are_complete_after_a_quiet', 'experts_send_and_receive_apart',
+  'a_norm_replays_in_a_graph_and_names_bad_operands',
 ]
 crossing_on_stand_ins = crossing + [
   'a_graph_replays_with_new_data', 'data_precedes_its_signal_round_after_round',

@@ -41,6 +41,8 @@ Test(abi, structs_in_arrays_or_passed_by_value_keep_their_size)
     AT(iris_descriptor, region, 16);
     AT(iris_descriptor, stride, 32);
     SIZE(iris_descriptor, 40);
+    SIZE(iris_tokens, 32);
+    SIZE(iris_routed, 32);
     AT(iris_request, remote, 48);
     SIZE(iris_request, 88);
     AT(iris_region_info, kind, 24);
@@ -62,6 +64,7 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     AT(iris_device, block_room_, 672);
     AT(iris_device, root_control_, 680);
     AT(iris_device, root_status_page_, 688);
+    AT(iris_device, trace_, 696);
     AT(iris_kernel, run_on_cpu_, 16);
     AT(iris_kernel, hip_image_, 32);
     AT(iris_lane_, shared, 24);
@@ -73,6 +76,11 @@ Test(abi, what_kernels_share_with_the_library_stays_in_place)
     AT(iris_status_page_, refused_address, 296);
     AT(iris_status_page_, refused_peer, 304);
     AT(iris_status_page_, failed_ticket, 320);
+    AT(iris_status_page_, awaited, 332);
+    AT(iris_trace_ring_, ranges, 64);
+    AT(iris_range_, name, 32);
+    SIZE(iris_range_, 64);
+    AT(iris_control_, ranges, 4912);
     AT(iris_control_, barriers, 32);
     AT(iris_control_, arrived, 64);
     AT(iris_control_, tickets, 4672);

@@ -16,9 +16,10 @@ enum iris_fault_kind_ {
     IRIS_FAULT_ABANDONED_ = 8, /* a wait gave up because a rank is gone */
     IRIS_FAULT_MISMATCH_ = 9,
     IRIS_FAULT_BROKEN_ = 10,
-    IRIS_FAULT_BLOCK_ = 11,  /* `seen` bytes of those wanted lie in one block */
-    IRIS_FAULT_COUNTS_ = 12, /* of an uneven collective; the peer is -1 if others disagree */
-    IRIS_FAULT_MESSAGE_ = 13 /* its sender and its receiver disagree */
+    IRIS_FAULT_BLOCK_ = 11,   /* `seen` bytes of those wanted lie in one block */
+    IRIS_FAULT_COUNTS_ = 12,  /* of an uneven collective; the peer is -1 if others disagree */
+    IRIS_FAULT_MESSAGE_ = 13, /* its sender and its receiver disagree */
+    IRIS_FAULT_ROUTING_ = 14  /* a dispatch or a combine has failed on all ranks */
 };
 
 typedef struct iris_fault_ {
@@ -32,6 +33,10 @@ typedef struct iris_fault_ {
     char call[40];
     char file[176];
 } iris_fault_;
+
+/* A long wait shows its rank, or -1 if that is unknown, in one of so many places. */
+#define IRIS_AWAITED_ 16
+#define IRIS_AWAITS_(rank) ((rank) + 2)
 
 /* Host memory that kernels reach. They only load and store here: not every bus carries atomics.
  * A fault waits for the host while faults_written differs from faults_read. */
@@ -47,11 +52,13 @@ typedef struct iris_status_page_ {
     uint32_t proxy_is_stuck;   /* for good: the proxy thread has missed its deadline */
     uint64_t proxy_busy_since; /* the clock plus one when that thread began its work, or 0 */
     /* What a kernel was last refused, in a form that costs it one store. */
-    uint64_t refused_address; /* its complement, or 0 */
-    int32_t refused_peer;     /* or this rank */
-    uint32_t open_messages;   /* 0 unless some are open and no kernel is moving them on */
-    uint64_t old;             /* the result of iris_host_atomic() */
-    uint64_t failed_ticket;   /* the highest of the context's that has, plus one */
+    uint64_t refused_address;       /* its complement, or 0 */
+    int32_t refused_peer;           /* or this rank */
+    uint32_t open_messages;         /* 0 unless some are open and no kernel is moving them on */
+    uint64_t old;                   /* the result of iris_host_atomic() */
+    uint64_t failed_ticket;         /* the highest of the context's that has, plus one */
+    uint32_t patience;              /* the milliseconds after which a wait is long */
+    int32_t awaited[IRIS_AWAITED_]; /* the host clears them at each tick */
 } iris_status_page_;
 
 /* iris_device.block_room_ has an entry for each granule of the heap: the bytes from its start to
@@ -82,8 +89,9 @@ typedef struct iris_control_ {
     uint32_t stages;
     int32_t signalled[IRIS_BARRIER_STAGES_], signallers[IRIS_BARRIER_STAGES_];
     uint64_t hosts_arrived[IRIS_BARRIER_STAGES_];
-    uint64_t settled;       /* the tickets below this are known to have arrived */
-    uint32_t tasks_claimed; /* elects the one thread or block that does each task */
+    uint64_t settled;                 /* the tickets below this are known to have arrived */
+    uint32_t tasks_claimed;           /* elects the one thread or block that does each task */
+    uint64_t ranges_reserved, ranges; /* of the trace ring, so far */
 } iris_control_;
 
 #define IRIS_FIFO_SLOTS_ 128
@@ -168,5 +176,29 @@ typedef struct iris_fifo_ {
     char data[IRIS_FIFO_SLOTS_][IRIS_SLOT_BYTES_];
     iris_task_queue_ tasks;
 } iris_fifo_;
+
+#define IRIS_RANGES_ 65536
+
+/* A track is a stream, or a block above the 10 bits of a thread. */
+#define IRIS_STREAM_TRACK_ (1U << 30)
+#define IRIS_BLOCK_TRACK_ (1U << 29)
+#define IRIS_TRACKED_BLOCKS_ (1U << 19)
+
+/* The times are the device's. One is 0 if another entry has it. */
+typedef struct iris_range_ {
+    uint64_t posted; /* the ticket plus one */
+    uint64_t begin, end;
+    uint32_t track, unused;
+    char name[32];
+} iris_range_;
+
+/* Host memory, in which kernels leave the ranges that they mark. */
+typedef struct iris_trace_ring_ {
+    uint64_t taken;
+    uint64_t (*clock)(void); /* for a CPU */
+    uint64_t sample;
+    uint32_t has_overflowed;
+    __attribute__((aligned(64))) iris_range_ ranges[IRIS_RANGES_];
+} iris_trace_ring_;
 
 #endif

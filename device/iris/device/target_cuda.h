@@ -102,6 +102,13 @@ IRIS_FUNCTION void iris_system_fence_(void)
     asm volatile("fence.sc.sys;" ::: "memory");
 }
 
+IRIS_FUNCTION uint64_t iris_clock_(void)
+{
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds) : : "memory");
+    return nanoseconds;
+}
+
 IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
 {
     (void)dev;

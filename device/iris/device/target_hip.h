@@ -150,6 +150,21 @@ IRIS_FUNCTION void iris_system_fence_(void)
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
 }
 
+/* Ticks at a constant rate. */
+IRIS_FUNCTION uint64_t iris_clock_(void)
+{
+#if __has_builtin(__builtin_readsteadycounter)
+    return __builtin_readsteadycounter();
+#elif defined(__GFX11__) || defined(__gfx1100__) || defined(__gfx1101__) || defined(__gfx1102__)
+    uint64_t ticks;
+    asm volatile("s_sendmsg_rtn_b64 %0, sendmsg(MSG_RTN_GET_REALTIME)\ns_waitcnt lgkmcnt(0)"
+                 : "=s"(ticks));
+    return ticks;
+#else
+    return __builtin_amdgcn_s_memrealtime();
+#endif
+}
+
 IRIS_FUNCTION void iris_pause_(const iris_device *dev, uint64_t polls)
 {
     (void)dev;

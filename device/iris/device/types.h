@@ -138,7 +138,7 @@ typedef struct iris_device {
     /* The FIFO is the rank's, so a team finds its state in the context that iris_init() made. */
     struct iris_control_ *root_control_;
     struct iris_status_page_ *root_status_page_;
-    uint64_t reserved_[1];
+    struct iris_trace_ring_ *trace_; /* NULL without IRIS_TRACE */
 } iris_device;
 
 /* Where a thread of a CPU kernel stands. The library fills it in. */
@@ -162,8 +162,8 @@ typedef struct iris_kernel {
     const void *hip_image_;
 } iris_kernel;
 
-/* Programs compile these structs in, and those of shared_state.h. New fields take the reserved
- * room; any other change needs the next layout here, and the next soname. */
+/* Programs compile these structs in, and those of shared_state.h. A change to them
+ * needs the next layout here, and the next soname. */
 #define IRIS_KERNEL_LAYOUT_ 1
 
 #ifdef __cplusplus

@@ -81,20 +81,24 @@ IRIS_FUNCTION int iris_poll_any_(const uint64_t *signals, size_t count, iris_cmp
     return 0;
 }
 
-/* Whether a wait may go on. `deadline` starts at zero. */
-IRIS_FUNCTION iris_status iris_check_status_page_(const iris_device *dev, uint64_t *deadline)
+/* Whether a wait may go on. `began` starts at zero. */
+IRIS_FUNCTION iris_status iris_check_status_page_(const iris_device *dev, uint64_t *began,
+                                                  int awaited)
 {
     iris_status_page_ *status_page = dev->status_page_;
     if (iris_load32_(&status_page->rank_is_gone, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
         return IRIS_ERR_PEER;
     while (!IRIS_ALL_MAPPED_ && dev->fifo_ && iris_help_proxy_(dev))
         continue;
-    if (dev->timeout_ == 0)
-        return IRIS_OK;
-    const uint64_t now = iris_load64_(&status_page->clock, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
-    if (*deadline == 0)
-        *deadline = now + dev->timeout_;
-    return now >= *deadline || iris_load32_(&status_page->stalled, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)
+    const uint64_t now = iris_load64_(&status_page->clock, IRIS_RELAXED, IRIS_SCOPE_SYSTEM) + 1;
+    if (*began == 0)
+        *began = now;
+    if (now > *began &&
+        now - *began > iris_load32_(&status_page->patience, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
+        iris_store32_(&status_page->awaited[(uint32_t)awaited % IRIS_AWAITED_],
+                      (uint32_t)IRIS_AWAITS_(awaited), IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
+    return dev->timeout_ && (now - *began >= dev->timeout_ ||
+                             iris_load32_(&status_page->stalled, IRIS_RELAXED, IRIS_SCOPE_SYSTEM))
                ? IRIS_ERR_TIMEOUT
                : IRIS_OK;
 }
@@ -104,7 +108,7 @@ IRIS_FUNCTION iris_status iris_await_(const iris_device *dev, iris_site_ site,
                                       const uint64_t *signals, size_t count, iris_cmp cmp,
                                       uint64_t value, size_t *index, int awaited)
 {
-    uint64_t deadline = 0;
+    uint64_t began = 0;
     iris_status status = IRIS_OK;
     /* There is one more poll after the outcome, for a signal that was sent just before a death. */
     for (uint64_t polls = 1; !iris_poll_any_(signals, count, cmp, value, index); polls++) {
@@ -117,7 +121,7 @@ IRIS_FUNCTION iris_status iris_await_(const iris_device *dev, iris_site_ site,
         }
         iris_pause_(dev, polls);
         if (polls % IRIS_POLLS_PER_LOOK_ == 0 && (!IRIS_TARGET_CPU || polls > dev->spins_ / 64))
-            status = iris_check_status_page_(dev, &deadline);
+            status = iris_check_status_page_(dev, &began, awaited);
     }
     return IRIS_OK;
 }

@@ -1,9 +1,17 @@
-/* The words of the table in reducers.h. */
+/* The words of the table in reducers.h, and what the library's arithmetic shares. */
 #pragma once
 
 #include "reducers.h"
 
 #include <iris/kernel.h>
+
+#if IRIS_TARGET_CPU
+#define UNROLL
+#else
+#define UNROLL _Pragma("unroll")
+#endif
+
+typedef uint16_t __attribute__((may_alias)) half_word;
 
 #define AS_IS(value) (value)
 #define SUM(a, b) ((a) + (b))

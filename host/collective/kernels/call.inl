@@ -139,6 +139,7 @@ IRIS_FUNCTION void count_call(const call_args *args, thread_place me, uint32_t f
             me.blocks)
             return;
         state->finished_blocks = 0;
+        state->reduced_blocks = 0;
     }
     state->calls = me.shared->call;
     state->steps = step;

@@ -1,6 +1,7 @@
 /* What the host and the collective kernel share. docs/collectives.md explains the protocol. */
 #pragma once
 
+#include "../../fused/rows.h"
 #include "reducers.h"
 
 #include <iris/device/shared_state.h>
@@ -75,6 +76,7 @@ typedef struct iris_offsets {
 /* In device memory, so that a replayed graph counts on. */
 typedef struct iris_collective_state {
     uint64_t calls, steps;
+    uint64_t reduced_blocks; /* that are ready for the norm */
     uint32_t finished_blocks;
     uint32_t failure; /* an iris_status: a wait gave up, and the ranks are out of step for good */
 } iris_collective_state;
@@ -103,11 +105,14 @@ typedef struct iris_collective_args {
     uint32_t flags_in_data; /* so the mailboxes are laid out for a GPU */
     uint32_t two_shots;     /* each rank completes a slice, and then collects the others */
     iris_reducer reducer;
+    iris_norm norm; /* no rows: none */
 
     /* An uneven call has its largest piece in `piece_bytes`. These add up the pieces, by rank. */
     uint64_t checksum, most_in_mailbox;
     uint64_t sent[IRIS_MAX_MAPPED + 1], received[IRIS_MAX_MAPPED + 1];
 } iris_collective_args;
+
+#define IRIS_SECOND_SUMS 16
 
 /* A block's shared memory. */
 typedef struct iris_collective_shared {
@@ -116,6 +121,7 @@ typedef struct iris_collective_shared {
     char *to[IRIS_MAX_MAPPED];
     uint32_t findings[IRIS_MAX_MAPPED];
     uint32_t failure;
+    float partial[IRIS_COLLECTIVE_GPU_THREADS + IRIS_SECOND_SUMS]; /* of a norm */
 } iris_collective_shared;
 
 typedef struct iris_signal_args {

@@ -3,6 +3,7 @@
  * its members the outcome. A small call's data travels along; a large one's follows in steps. */
 #define IRIS_NO_ARGS_COPY_
 
+#include "../../fused/norm.inl"
 #include "hierarchical_data.inl"
 
 #define A_COLLECTIVE IRIS_SITE_("a collective")
@@ -276,6 +277,8 @@ IRIS_KERNEL(iris_hierarchical_kernel, iris_hierarchical_args, args)
         }
         deliver(args, me, at);
     }
+    if (call->norm.rows && !found)
+        found = norm_rows(call, me);
     sync_block(me);
     if (checks && found)
         args->state->checksum = 1;

@@ -1,20 +1,10 @@
-/* A small call on a GPU. Each 8-byte word in a mailbox has 4 bytes of data and the call's flag, and
- * arrives whole. So the sender needs no fence, and the call takes one trip, one way. */
+/* A small call on a GPU, whose mailboxes have flags in the data. */
 #pragma once
 
+#include "flagged_words.inl"
 #include "mailboxes.inl"
 
 #define WORD_DATA 4
-
-/* Flags repeat, so each half of the mailboxes is cleared well before an old word could pass for
- * new. */
-#define FLAG_PERIOD 2048
-#define CLEARING_PERIOD (FLAG_PERIOD / 2)
-
-IRIS_FUNCTION uint64_t flag_of(thread_place me)
-{
-    return me.shared->call % FLAG_PERIOD + 1;
-}
 
 IRIS_FUNCTION uint64_t *words_in(const call_args *args, uint64_t call, int sender)
 {
@@ -24,7 +14,7 @@ IRIS_FUNCTION uint64_t *words_in(const call_args *args, uint64_t call, int sende
 /* Call it before posting the envelope, which is what lets a peer go on to write that half. */
 IRIS_FUNCTION void clear_next_mailboxes(const call_args *args, thread_place me)
 {
-    if (me.shared->call % CLEARING_PERIOD < CLEARING_PERIOD - 2)
+    if (!is_time_to_clear(me.shared->call))
         return;
     const uint32_t words = (uint32_t)(args->mailbox_bytes - IRIS_WORDS_OFFSET) / 8;
     for (int sender = 0; sender < args->dev.num_ranks; sender++) {
@@ -77,8 +67,8 @@ IRIS_FUNCTION void send_words(const call_args *args, thread_place me)
         if (at >= bytes)
             continue;
         const uint32_t data = load_data(args->src + source_offset(args, rank) + at, bytes - at);
-        iris_store64_(on_rank(args, words + word, rank), flag_of(me) << 32 | data, IRIS_RELAXED,
-                      IRIS_SCOPE_SYSTEM);
+        iris_store64_(on_rank(args, words + word, rank), flagged_word(me.shared->call, data),
+                      IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
     }
 }
 
@@ -95,24 +85,11 @@ IRIS_FUNCTION uint32_t receive_words(const call_args *args, thread_place me)
         if ((range.first + i % range.each) * WORD_DATA >= bytes_from(args, rank))
             continue;
         const uint64_t *word = words_in(args, me.shared->call, rank) + range.first + i % range.each;
-        uint64_t seen, deadline = 0;
-        for (uint64_t polls = 1;
-             (seen = iris_load64_(word, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)) >> 32 != flag_of(me) &&
-             status == IRIS_OK;
-             polls++) {
-            iris_pause_(&args->dev, polls);
-            if (polls % IRIS_POLLS_PER_LOOK_ == 0)
-                status = iris_check_status_page_(&args->dev, &deadline);
-        }
-        if (seen >> 32 == flag_of(me)) {
-            status = IRIS_OK;
-        } else {
-            iris_report_(&args->dev, IRIS_SITE_("a collective"),
-                         status == IRIS_ERR_PEER ? IRIS_FAULT_ABANDONED_ : IRIS_FAULT_TIMEOUT_,
-                         word, rank, IRIS_CMP_EQ, flag_of(me), seen >> 32);
+        uint32_t data;
+        if ((status = await_flagged_word(&args->dev, word, me.shared->call, rank, &data)) !=
+            IRIS_OK)
             me.shared->failure = finding_of(status);
-        }
-        ((iris_word32_ *)(void *)staging_slot(args, me, 0, rank))[i % range.each] = (uint32_t)seen;
+        ((iris_word32_ *)(void *)staging_slot(args, me, 0, rank))[i % range.each] = data;
     }
     sync_block(me);
     return me.shared->failure;

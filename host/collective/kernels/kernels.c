@@ -16,6 +16,7 @@
 #define IRIS_NO_ARGS_COPY_
 #define IRIS_MOST_THREADS_ IRIS_COLLECTIVE_GPU_THREADS
 
+#include "../../fused/norm.inl"
 #include "inline_flags.inl"
 
 #if IRIS_TARGET_CPU
@@ -293,6 +294,8 @@ IRIS_FUNCTION
         found = move_pieces(args, me, !(found & FOUND_NOT_DIRECT), &step);
     if (found >= FOUND_TIMEOUT)
         withdraw(args, me);
+    if (args->norm.rows && found < FOUND_MISMATCH)
+        found = norm_rows(args, me);
     if (me.lane == 0)
         count_call(args, me, found, step);
     return 1;

@@ -9,19 +9,12 @@
 
 #define BITS uint32_t
 
-#if IRIS_TARGET_CPU
-#define UNROLL
-#else
-#define UNROLL _Pragma("unroll")
-#endif
 #define LOOP_OF_COMMON UNROLL
 #define LOOP_OF_RARE IRIS_NO_UNROLL_
 
 /* A thread loads a pack from so many inputs before it uses any, so a reduction among eight ranks
  * takes one round trip. A pack is a vector or, where that would be misaligned, one element. */
 #define INPUTS_IN_FLIGHT 8
-
-typedef uint16_t __attribute__((may_alias)) half_word;
 
 typedef struct packs {
     iris_vec16 inputs[INPUTS_IN_FLIGHT];
