@@ -143,22 +143,37 @@ IRIS_FUNCTION int is_row(const iris_moe_plan *plan, moe_place me, int32_t row)
            (first_expert_of(plan, me.own + 1) - first_expert_of(plan, me.own)) * capacity_of(plan);
 }
 
+IRIS_FUNCTION float *weights_of(const iris_moe_plan *plan, uint32_t rank)
+{
+    return plan->weights + rank * plan->max_tokens * plan->top_k;
+}
+
+/* All of the block's at once, so that no sum waits behind the stores of another. */
+IRIS_FUNCTION uint32_t gather_weights(const moe_args *args, moe_place me, uint32_t most_tokens)
+{
+    const iris_moe_plan *plan = &args->plan;
+    FOR_EACH_IN_BLOCK (index, tokens_of_block(me, most_tokens) * plan->top_k * me.ranks) {
+        const uint32_t rank = index % me.ranks, entry = entry_at(plan, me, index / me.ranks);
+        const uint64_t *word = weights_in(plan, inbox_in(plan, me.call, rank)) + entry;
+        uint32_t bits = 0;
+        if (is_row(plan, me, rows_in(args, rank, 0)[entry]))
+            note_failure(me, await_flagged_word(&plan->dev, word, me.call, (int)rank, &bits));
+        weights_of(plan, rank)[entry] = iris_float_of_bits_(bits);
+    }
+    return share_largest(me, most_tokens, 0);
+}
+
 /* Lists a token's rows here, and gives where their sum goes, or NULL if there are none. */
 IRIS_FUNCTION char *list_rows(const moe_args *args, moe_place me, uint32_t item)
 {
     const iris_moe_plan *plan = &args->plan;
     const uint32_t rank = rank_of_item(me, item), token = token_at(me, item / me.ranks);
-    const uint64_t *words = weights_in(plan, inbox_in(plan, me.call, rank)) + token * plan->top_k;
     IRIS_NO_UNROLL_ for (uint32_t k = me.lane_in_warp; k < plan->top_k; k += me.warp_lanes)
     {
         const int32_t row = rows_in(args, rank, token)[k];
-        const int is_here = is_row(plan, me, row);
-        uint32_t weight = 0;
-        if (is_here)
-            note_failure(me,
-                         await_flagged_word(&plan->dev, &words[k], me.call, (int)rank, &weight));
-        me.shared->from[me.warp][k] = is_here ? args->src + (uint64_t)row * plan->row_bytes : NULL;
-        me.shared->weights[me.warp][k] = iris_float_of_bits_(weight);
+        me.shared->from[me.warp][k] =
+            is_row(plan, me, row) ? args->src + (uint64_t)row * plan->row_bytes : NULL;
+        me.shared->weights[me.warp][k] = weights_of(plan, rank)[token * plan->top_k + k];
     }
     iris_sync(IRIS_WARP);
     int has_any = 0;
@@ -228,7 +243,9 @@ IRIS_KERNEL(iris_combine_kernel, iris_moe_args, args)
         if (!(args->phases & phase))
             continue;
         const int sends = phase == IRIS_SENDS;
-        const uint32_t note = sends ? await_weights(args, me) : await_sums(args, me);
+        uint32_t note = sends ? await_weights(args, me) : await_sums(args, me);
+        if (sends && !is_complaint(note))
+            note = gather_weights(args, me, note);
         const uint32_t items = is_complaint(note) ? 0
                                : sends            ? tokens_of_block(me, note) * me.ranks
                                                   : tokens_of_block(me, args->tokens);
@@ -246,8 +263,7 @@ IRIS_KERNEL(iris_combine_kernel, iris_moe_args, args)
                 report(args, me, IRIS_COMBINE, note);
             break;
         }
-        /* A sum without all of its weights must not be announced. */
-        if (share_largest(me, 0, 0) == GAVE_UP)
+        if (note == GAVE_UP)
             break;
         if (plan->outboxes)
             ship_sums(args, me, items);

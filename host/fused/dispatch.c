@@ -52,12 +52,6 @@ IRIS_FUNCTION int32_t owner_of(const iris_moe_plan *plan, int64_t id)
     return (int32_t)(expert < spare * (each + 1) ? expert / (each + 1) : (expert - spare) / each);
 }
 
-/* Entries are a token's experts. This gives the place of the block's `index`th among all. */
-IRIS_FUNCTION uint32_t entry_at(const iris_moe_plan *plan, moe_place me, uint32_t index)
-{
-    return token_at(me, index / plan->top_k) * plan->top_k + index % plan->top_k;
-}
-
 IRIS_FUNCTION void find_owners(const moe_args *args, moe_place me)
 {
     const iris_moe_plan *plan = &args->plan;

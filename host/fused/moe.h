@@ -69,6 +69,7 @@ typedef struct iris_moe_plan {
     char *staged;               /* [call % 2][token]: for other hosts, or as FP8 */
     uint32_t *bitmaps, *before; /* [expert][word]: which own tokens go there, and how many so far */
     int32_t *owners;            /* as in a handle, from a send to its receive */
+    float *weights;             /* [rank][token][top_k]: of the rows that are here */
     uint64_t inbox_bytes, outbox_bytes;
     uint64_t weights_at, returned_at, tokens_at; /* in a mailbox */
     uint32_t num_experts, most_experts, top_k, hidden, max_tokens;

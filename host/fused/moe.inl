@@ -58,6 +58,12 @@ IRIS_FUNCTION uint32_t token_at(moe_place me, uint32_t index)
     return index * me.blocks + me.block;
 }
 
+/* Entries are a token's experts. This gives the place of the block's `index`th among all. */
+IRIS_FUNCTION uint32_t entry_at(const iris_moe_plan *plan, moe_place me, uint32_t index)
+{
+    return token_at(me, index / plan->top_k) * plan->top_k + index % plan->top_k;
+}
+
 /* The ranks in an order that differs on each, so that no link gets all the traffic at once. */
 IRIS_FUNCTION uint32_t rank_of_item(moe_place me, uint32_t item)
 {

@@ -82,6 +82,7 @@ static uint64_t lay_out(const iris_context *ctx, const iris_moe_options *options
     plan->bitmaps = (void *)(block + take(&end, scratch));
     plan->before = (void *)(block + take(&end, scratch));
     plan->owners = (void *)(block + take(&end, entries * sizeof(int32_t)));
+    plan->weights = (void *)(block + take(&end, ranks * entries * sizeof(float)));
     plan->staged = (void *)(block + take(&end, 2 * tokens * plan->row_stride));
     plan->inboxes = (void *)(block + take(&end, 2 * ranks * plan->inbox_bytes));
     if (iris_spans_domains(ctx))

@@ -42,6 +42,13 @@ IRIS_FUNCTION float widened(uint32_t bits, iris_dtype dtype)
 
 IRIS_FUNCTION uint32_t narrowed(float value, iris_dtype dtype)
 {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    uint16_t bits;
+    if (dtype == IRIS_BFLOAT16) {
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+        return bits;
+    }
+#endif
     return dtype == IRIS_FLOAT16    ? iris_float_to_fp16(value).bits
            : dtype == IRIS_BFLOAT16 ? iris_float_to_bf16(value).bits
                                     : iris_bits_of_float_(value);

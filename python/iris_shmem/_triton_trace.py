@@ -71,7 +71,7 @@ def trace_end(began: tl.tensor, name: tl.constexpr, heap_bases: tl.tensor) -> No
             program = (layer * tl.num_programs(0) + tl.program_id(0)) % _TRACKED_BLOCKS
             tl.store(_at(entry + _BEGIN, tl.int64), began)
             tl.store(_at(entry + _END, tl.int64), ended)
-            tl.store(_at(entry + _TRACK, tl.int32), _BLOCK_TRACK + program * 1024)
+            tl.store(_at(entry + _TRACK, tl.int32), program * 1024 + _BLOCK_TRACK)
             for i in tl.static_range(4):
                 word = tl.full((), _word_of(name, i), tl.uint64)
                 tl.store(_at(entry + _NAME, tl.uint64) + i, word)

@@ -63,3 +63,36 @@ Test(collective_counts, misaligned_operands_keep_all_loads_in_flight)
 {
     expect_counts("all_reduce 32768 skewed", "c.bytes_in_flight >= 7 * 4 * c.threads");
 }
+
+/* `launches` has each rank's launches in order, and `least` the bytes that they had to send. */
+static void expect_fused_counts(const char *call, const char *condition)
+{
+    need("PTX among -Dnvidia_archs", "grep -q 'define NVIDIA' $BUILD/tests/emulator/targets");
+    EXPECT_RUN(
+        0, "all hold",
+        "$SOURCE/scripts/emulate --build $BUILD --processors 132 --counts counts "
+        "$BUILD/tests/counted-fused %s >least && python3 -c 'import json, types\n"
+        "every = [types.SimpleNamespace(**json.loads(line)) for line in open(\"counts\")]\n"
+        "rows = sorted(list(map(int, line.split())) for line in open(\"least\"))\n"
+        "for rank in range(8):\n"
+        "    launches, least = [c for c in every if c.gpu == rank], rows and rows[rank][1:]\n"
+        "    sent = [sum(c.stored + c.loaded) - c.stored[rank] - c.loaded[rank]\n"
+        "            for c in launches]\n"
+        "    assert %s, (launches, least)\n"
+        "print(\"all hold\")'",
+        call, condition);
+}
+
+Test(collective_counts, dispatch_and_combine_take_two_trips_and_send_little_more_than_the_least)
+{
+    expect_fused_counts("experts", "all(launches[i].peer_trips <= 2 and "
+                                   "least[i] <= sent[i] <= 1.05 * least[i] for i in (0, 1))");
+}
+
+Test(collective_counts, the_norm_adds_no_trip_and_no_byte_to_the_all_reduce)
+{
+    static const char *const condition =
+        "launches[1].peer_trips == launches[0].peer_trips and sent[1] == sent[0]";
+    expect_fused_counts("norm 1", condition);
+    expect_fused_counts("norm 16", condition);
+}
