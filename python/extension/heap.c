@@ -114,7 +114,7 @@ PyObject *iris_py_holds(PyObject *self, PyObject *array)
     if (iris_py_get_span(array, "the array", IRIS_PY_STRIDED, &span) < 0)
         return NULL;
     Py_DECREF(span.keeper);
-    return PyBool_FromLong(is_in_heap((iris_py_context *)self, &span));
+    return PyBool_FromLong(!span.bytes || is_in_heap((iris_py_context *)self, &span));
 }
 
 static int find_heap_of(const iris_py_context *context, int peer, char **out)

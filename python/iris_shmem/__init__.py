@@ -34,6 +34,7 @@ from ._errors import SystemCallError as SystemCallError
 from ._errors import TimeoutError as TimeoutError
 from ._errors import UnsupportedError as UnsupportedError
 from ._iris import Iris as Iris
+from ._iris import get_device_id_for_rank as get_device_id_for_rank
 from ._iris import iris as iris
 from ._log import logger as logger
 from ._log import set_logger_level as set_logger_level
@@ -64,5 +65,13 @@ if TYPE_CHECKING:
     from ._triton_signals import wait as wait
     from ._triton_trace import trace_begin as trace_begin
     from ._triton_trace import trace_end as trace_end
+    from .device.context import Context as Context
+    from .device.context import DeviceContext as DeviceContext
+    from .device.tiles import AllReduceConfig as AllReduceConfig
+    from .device.tiles import TensorView as TensorView
+    from .device.tiles import Tile as Tile
+    from .device.tiles import TileView as TileView
+    from .device.tiles import make_tensor_view as make_tensor_view
+    from .device.tracing import TraceEvent as TraceEvent
 else:
-    from ._lazy import triton_call as __getattr__  # noqa: F401
+    from ._lazy import load as __getattr__  # noqa: F401

@@ -77,8 +77,9 @@ class Collectives(Rank):
         else:
             self._meet(False)
 
-    def broadcast(self, value: Any = None, source_rank: int = 0) -> Any:
-        """The `value` of `source_rank`, on every rank: plain data, arrays and tensors."""
+    def broadcast(self, value: Any = None, source_rank: int = 0, *, src: int | None = None) -> Any:
+        """The `value` of `source_rank`, or `src`, on every rank: plain data, arrays and tensors."""
+        source_rank = source_rank if src is None else src
         first, data, failure = bytearray(_FIRST_MESSAGE_BYTES), bytearray(), None
         room = _FIRST_MESSAGE_BYTES - _HEADER_BYTES
         if self.cur_rank == source_rank:

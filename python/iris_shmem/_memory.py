@@ -62,7 +62,7 @@ class Memory(Rank):
         return self._allocate(size, f"{sizes} of {name}", lambda raw: raw.view(sizes, name))
 
     def is_symmetric(self, tensor: object) -> bool:
-        """Whether a tensor, an array or a Buffer lies in this rank's heap."""
+        """Whether a tensor, an array or a Buffer lies in this rank's heap. An empty one does."""
         return self._context.holds(tensor)
 
     def peer_view(self, tensor: _Array, rank: int) -> _Array:

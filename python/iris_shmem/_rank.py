@@ -45,7 +45,13 @@ def look_up(choices: Mapping[str, int], what: str, name: str) -> int:
     return choices[name]
 
 
+def _rank_in_world() -> int:
+    dist = sys.modules.get("torch.distributed")
+    return dist.get_rank() if dist and dist.is_available() and dist.is_initialized() else -1
+
+
 class Rank:
+    _logger = logger
     cur_rank: int
     num_ranks: int
     heap_size: int
@@ -61,10 +67,13 @@ class Rank:
         backend: Backend | None = None,
         gpu: int | None = None,
         timeout: float | None = None,
+        allocator_type: str = "torch",
     ) -> None:
         options, complaint = read_options(
             heap_size=heap_size, timeout=timeout, backend=backend, gpu=gpu
         )
+        if allocator_type not in ("torch", "vmem"):
+            complaint = f"allocator_type is {allocator_type!r:.80}; expected 'torch' or 'vmem'"
         rank, size, all_gather, implied_gpu = find_ranks(group)
         if size > 1:
             watch_exit("mpi4py.MPI" in sys.modules)
@@ -76,7 +85,9 @@ class Rank:
         try:
             if sys.modules.get("torch"):
                 self._choose_device(sys.modules["torch"])
-            context.barrier()  # no rank ends, and takes its store along, while another reads it
+            # This also keeps a rank from ending, and taking its store along, while one reads it.
+            world_ranks = context.host_all_gather(np.int64(_rank_in_world()).tobytes())
+            self._world_ranks: list[int] = np.frombuffer(world_ranks, np.int64).tolist()
         except BaseException:
             context.close(False)
             raise
@@ -88,6 +99,7 @@ class Rank:
         contexts[self._name] = self
         self._gpu = context.gpu
         self._collective_stream = 0
+        self._teams: dict[tuple[int, ...], Any] = {}
         self.cur_rank, self.num_ranks = context.rank, context.size
         self.heap_size, self.backend = context.heap_size, context.backend
         self.device = "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
@@ -101,7 +113,30 @@ class Rank:
         if isinstance(ranks, (set, frozenset)):
             raise ArgumentError("a set has no order to number the ranks by; pass sorted(ranks)")
         team = object.__new__(type(self))
-        team._adopt(self._context.team(tuple(ranks)), is_team=True)
+        members = tuple(ranks)
+        team._adopt(self._context.team(members), is_team=True)
+        team._world_ranks = [self._world_ranks[rank] for rank in members]
+        return team
+
+    def _members_of(self, group: Any) -> tuple[int, ...]:
+        """A torch.distributed group's ranks, by their numbers here. None is all of these."""
+        if group is None:
+            return tuple(range(self.num_ranks))
+        dist, own = self._torch().distributed, self._world_ranks
+        if not isinstance(group, dist.ProcessGroup):
+            raise ArgumentError(f"group is {group!r:.80}; expected a process group of this rank")
+        theirs = dist.get_process_group_ranks(group)
+        if not set(theirs) <= set(own):
+            raise ArgumentError(f"the group has the ranks {theirs}, and this context only {own}")
+        return tuple(map(own.index, theirs))
+
+    def _team_of(self: _Self, group: Any) -> _Self:
+        members = None if group is None else self._members_of(group)
+        if members is None or members == tuple(range(self.num_ranks)):
+            return self
+        if members not in self._teams:
+            self._teams[members] = self.team(members)
+        team: _Self = self._teams[members]
         return team
 
     def close(self) -> None:
@@ -153,9 +188,16 @@ class Rank:
         first = _core.constants["TABLE_BASES"]
         return self._torch().tensor(table, device=self.device)[first : first + self.num_ranks]
 
-    def barrier(self) -> None:
-        """Collective. Completes this rank's work on every stream, then meets the others."""
-        if calls := tensor_calls():
+    def barrier(self, stream: Any = None, group: Any = None) -> None:
+        """Collective. Completes this rank's work on every stream, then meets the others.
+
+        With a torch.distributed `group`, only its ranks call.
+        """
+        if stream is not None:
+            stream.synchronize()
+        if group is not None:
+            self._team_of(group).barrier()
+        elif calls := tensor_calls():
             calls.barrier(self, True)
         else:
             self._meet(True)
@@ -199,7 +241,7 @@ class Rank:
     def _log(self, level: int, message: object) -> None:
         rank, size = self.cur_rank, self.num_ranks
         extra = {"iris_rank": rank, "iris_num_ranks": size}
-        logger.log(level, "[Iris] [%d/%d] %s", rank, size, message, extra=extra, stacklevel=3)
+        self._logger.log(level, "[Iris] [%d/%d] %s", rank, size, message, extra=extra, stacklevel=3)
 
     def _torch(self) -> Any:
         try:

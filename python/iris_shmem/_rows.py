@@ -18,14 +18,14 @@ ROW_TYPES = {
 }
 
 
-def checked(
+def check(
     name: str,
     tensor: Any,
     shape: Sequence[int] | None,
     dtypes: Collection[torch.dtype],
     device: str,
-) -> torch.Tensor:
-    """The tensor, contiguous. In `shape`, -1 is any size."""
+) -> None:
+    """In `shape`, -1 is any size."""
     if not _dense.is_dense(tensor):
         raise ArgumentError(f"{name} is a {type(tensor).__name__}; expected a dense tensor")
     if tensor.dtype not in dtypes:
@@ -38,10 +38,16 @@ def checked(
         tensor.ndim != len(shape)
         or any(wanted not in (-1, size) for wanted, size in zip(shape, tensor.shape, strict=True))
     ):
-        expected = ", ".join("tokens" if size < 0 else str(size) for size in shape)
+        expected = ", ".join("any" if size < 0 else str(size) for size in shape)
         raise ArgumentError(f"{name} has the shape {list(tensor.shape)}; expected [{expected}]")
+    if not tensor.is_neg():
+        span_of(tensor, strided=True)  # refuses a storage that is gone
+
+
+def checked(name: str, tensor: Any, *expected: Any) -> torch.Tensor:
+    """The tensor, contiguous, once it has passed check()."""
+    check(name, tensor, *expected)
     packed: torch.Tensor = _dense.packed(tensor)
-    span_of(packed)  # refuses a storage that is gone
     return packed
 
 

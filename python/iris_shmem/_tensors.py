@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ._arrays import Shape, to_shape, to_torch
 from ._errors import ArgumentError
 from ._memory import Memory, count_bytes
+from .tensor_creation import is_valid_device
 
 if TYPE_CHECKING:
     import torch
@@ -116,11 +117,10 @@ class Tensors(Memory):
     def _check_placement(self, torch: Any, device: Any, layout: Any, pin_memory: bool) -> None:
         if layout not in (None, torch.strided) or pin_memory:
             raise ArgumentError("a tensor on the heap is strided, and is not pinned")
-        wanted = torch.device(self.device if device is None else device)
-        own = torch.device(self.device)
-        if wanted.type != own.type or wanted.index not in (None, max(self._gpu, 0)):
+        if not is_valid_device(device, self.device):
             raise ArgumentError(
-                f"device is {wanted}, but this rank's heap is on {own} (the {self.backend} backend)"
+                f"device is {torch.device(device)}, but this rank's heap is on {self.device} "
+                f"(the {self.backend} backend)"
             )
 
     def _construct(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -170,11 +170,15 @@ class Tensors(Memory):
         """With `out`, nothing is allocated and the call is local."""
         options["dtype"] = options.get("dtype") or out.dtype
         model = self._model(name, arguments, options)
-        if out.numel() and not self.is_symmetric(out):
-            raise ArgumentError("out is not on this context's heap")
-        if (out.numel(), out.dtype) != (model.numel(), model.dtype):
+        if out.numel() != model.numel():
             raise ArgumentError(
-                f"out has {out.numel()} elements of {out.dtype}, not {model.numel()} of {model.dtype}"
+                f"The output tensor has {out.numel()} elements, but {model.numel()} are required"
             )
+        if out.dtype != model.dtype:
+            raise ArgumentError(
+                f"The output tensor has dtype {out.dtype}, but {model.dtype} is required"
+            )
+        if not self.is_symmetric(out):
+            raise ArgumentError("The output tensor is not on the symmetric heap of this context")
         shaped = out if out.shape == model.shape else out.view(model.shape)
         return getattr(self._torch(), name)(*arguments, out=shaped, **options)

@@ -75,6 +75,14 @@ def wait(
 
     It gives up at the deadline, or when a rank is gone. The host's next call then raises.
     """
+    return _wait_at(pointer, pointer, value, heap_bases, cmp)
+
+
+@triton.jit
+def _wait_at(
+    pointer: tl.tensor, own: tl.tensor, value: tl.tensor, heap_bases: tl.tensor, cmp: tl.constexpr
+) -> tl.tensor:
+    """`pointer` may be a peer's copy of `own`."""
     _check_signal(pointer)
     wanted = tl.cast(value, pointer.dtype.element_ty)
     # One thread makes a scalar atomic for all, so the program's threads loop alike.
@@ -82,7 +90,7 @@ def wait(
     if not _holds(seen, wanted, cmp):
         seen, outcome = _poll(pointer, wanted, heap_bases, cmp)
         if not _holds(seen, wanted, cmp):
-            _report(outcome, pointer, wanted, seen, heap_bases, cmp)
+            _report(outcome, own, wanted, seen, heap_bases, cmp)
     tl.debug_barrier()
     return _holds(seen, wanted, cmp)
 

@@ -26,7 +26,7 @@ def _read_clock(code: tl.constexpr, constraint: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def clock() -> tl.tensor:
+def _clock() -> tl.tensor:
     """Ticks at a constant rate: nanoseconds, except on AMD GPUs."""
     if _compiled_for("gfx9"):
         return _read_clock("s_memrealtime $0\ns_waitcnt lgkmcnt(0)", "=s")
@@ -37,7 +37,7 @@ def clock() -> tl.tensor:
 
 
 if _INTERPRETED:
-    clock = lambda: tl.full((), time.monotonic_ns(), tl.int64)  # noqa: E731, F811
+    _clock = lambda: tl.full((), time.monotonic_ns(), tl.int64)  # noqa: E731, F811
 
 
 @triton.constexpr_function
@@ -50,7 +50,7 @@ def trace_begin(heap_bases: tl.tensor) -> tl.tensor:
     """A time for trace_end()."""
     began = tl.full((), 0, tl.int64)
     if tl.load(heap_bases + _TRACE) != 0:
-        began = clock()
+        began = _clock()
     return began
 
 
@@ -59,7 +59,7 @@ def trace_end(began: tl.tensor, name: tl.constexpr, heap_bases: tl.tensor) -> No
     """Adds this program's range since `began` to the timeline, under 31 bytes of `name`."""
     ring = tl.load(heap_bases + _TRACE)
     if ring != 0:
-        ended, control = clock(), tl.load(heap_bases + _ROOT_CONTROL)
+        ended, control = _clock(), tl.load(heap_bases + _ROOT_CONTROL)
         reserved = _at(control + _RESERVED, tl.int64)
         if tl.atomic_add(reserved, 1, sem="relaxed") >= _peek(ring + _TAKEN, tl.int64) + _ROOM:
             tl.atomic_add(reserved, -1, sem="relaxed")

@@ -156,7 +156,7 @@ def test_one_ranks_bad_argument_fails_both_and_no_later_call(shmem):
     dispatch, combine, norm = moe.dispatch, moe.combine, shmem.all_reduce_rms_norm
     cases = [
         (dispatch, [x, ids], 0, x.half(), "x holds torch.float16"),
-        (dispatch, [x, ids], 0, x[:, :9], r"shape \[5, 9\]; expected \[tokens, 128\]"),
+        (dispatch, [x, ids], 0, x[:, :9], r"shape \[5, 9\]; expected \[any, 128\]"),
         (dispatch, [x, ids], 1, ids.tolist(), "expert_ids is a list"),
         (dispatch, [x, ids], 1, ids.float(), "expert_ids holds torch.float32"),
         (dispatch, [x, ids], 1, ids * 0 + 7, "token 0 of rank 1 has the expert id 7"),

@@ -47,6 +47,8 @@ def public_calls():
 def with_defaults(name, call):
     def argument(parameter):
         is_pointer = parameter == "pointer" or parameter.endswith("_ptr")
+        if parameter == "name":
+            return '"a range"'
         return "bases" if parameter == "heap_bases" else "cell" if is_pointer else "number"
 
     parameters = inspect.signature(call.fn).parameters.values()
@@ -57,7 +59,8 @@ def with_defaults(name, call):
 @pytest.fixture
 def program(tmp_path):
     calls = dict(public_calls())
-    assert calls.keys() == iris._lazy._MODULE_OF_CALL.keys()
+    lazy = iris._lazy.MODULE_OF_NAME
+    assert calls.keys() == {name for name in lazy if lazy[name].startswith("_triton")}
     path = tmp_path / "every_call.py"
     path.write_text(PROGRAM.format(calls="\n    ".join(map(with_defaults, calls, calls.values()))))
     return path

@@ -21,6 +21,7 @@ LIBRARIES = {
     "nixl": dict.fromkeys(("nixl", "nixl_rocm", "rixl"), "iris_shmem.nixl"),
     "mooncake": {"mooncake.engine": "iris_shmem.mooncake.engine"},
     "dlslime": {"dlslime._slime_c": "iris_shmem.dlslime._slime_c"},
+    "amd": {"iris": "iris_shmem.amd"},
 }
 
 _STAND_INS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "stand_ins")
@@ -36,7 +37,9 @@ class _Alias:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(self._layer)
+        layer = sys.modules[module.__name__] = importlib.import_module(self._layer)
+        for name, submodule in vars(layer).get("SUBMODULES", {}).items():
+            sys.modules[f"{module.__name__}.{name}"] = submodule
 
 
 def _alias(name: str, layer: str) -> ModuleSpec | None:

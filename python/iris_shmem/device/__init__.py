@@ -1,0 +1,1 @@
+"""Helpers for Triton kernels, where AMD's Iris has them."""
