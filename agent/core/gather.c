@@ -33,8 +33,8 @@ IRIS_FUNCTION void fetch_tiles(iris_gather_tile *to, const iris_gather_tile *fro
 IRIS_FUNCTION void copy_in_teams(char *origin, const iris_gather_tile *tiles, uint32_t count,
                                  uint32_t thread, uint32_t team)
 {
-    IRIS_NO_UNROLL_ for (uint32_t i = thread / team; i < count; i += IRIS_GATHER_THREADS / team)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = thread / team; i < count; i += IRIS_GATHER_THREADS / team) {
         if (team_for(tiles[i].bytes) == team)
             iris_copy_lanes_(origin + tiles[i].to, origin + tiles[i].from, tiles[i].bytes,
                              thread % team, team);
@@ -46,9 +46,9 @@ IRIS_KERNEL(iris_gather_kernel, iris_gather_args, args)
     iris_gather_tile *tiles = (iris_gather_tile *)iris_shared_memory();
     char *origin = (char *)args->tiles;
     const uint32_t thread = iris_thread_index();
-    IRIS_NO_UNROLL_ for (uint32_t first = iris_block_index() * args->tiles_per_block;
-                         first < args->count; first += iris_grid_size() * args->tiles_per_block)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t first = iris_block_index() * args->tiles_per_block; first < args->count;
+         first += iris_grid_size() * args->tiles_per_block) {
         const uint32_t left = args->count - first;
         const uint32_t count = left < args->tiles_per_block ? left : args->tiles_per_block;
         fetch_tiles(tiles, args->tiles + first, count, thread);

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import chart, collectives, device_code, gpu, heap, kv_cache, kv_files, pytorch, tables
+from . import chart, collectives, device_code, fused, gpu, heap, kv_cache, kv_files, pytorch, tables
 from .isolation import namespace
 from .results import Results, describe_machine, load, save
 from .rounds import run_rounds, set_up
@@ -25,6 +25,7 @@ GROUPS = {
         heap,
         collectives,
         pytorch,
+        fused,
         kv_cache,
         kv_files,
         device_code,

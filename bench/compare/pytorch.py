@@ -1,5 +1,6 @@
 """The backend of torch.distributed beside gloo. The work is in peers/torch_calls.py."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -34,10 +35,13 @@ def set_up(shop: Workshop) -> None:
     )
 
 
-def runs(shop: Workshop) -> list[Run]:
-    settings = {"PYTHONPATH": str(shop.iris / "python/site"), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [python_with_torch(), "bench/peers/torch_calls.py"]
-    return [Run(IRIS, command, partial(set_up, shop), settings, read=read, seconds=180)]
+def runs_of(program: str, read: Callable[[str], list[Figure]]) -> Callable[[Workshop], list[Run]]:
+    def runs(shop: Workshop) -> list[Run]:
+        settings = {"PYTHONPATH": str(shop.iris / "python/site"), "GLOO_SOCKET_IFNAME": "lo"}
+        command = [python_with_torch(), f"bench/peers/{program}"]
+        return [Run(IRIS, command, partial(set_up, shop), settings, read=read, seconds=180)]
+
+    return runs
 
 
 GOALS = [
@@ -49,4 +53,5 @@ GOALS = [
     *(Goal(f"{call}, worst size", [GLOO], 3, every_case=True) for call in CALLS),
     *(Goal(step, [GLOO], chart=step) for step in ("A step of DDP", "A step of FSDP2")),
 ]
-GROUP = Group("pytorch", "torch.distributed, on ordinary tensors", runs, GOALS, rounds=3)
+TITLE = "torch.distributed, on ordinary tensors"
+GROUP = Group("pytorch", TITLE, runs_of("torch_calls.py", read), GOALS, rounds=3)

@@ -106,7 +106,7 @@ def measure(rank: int, store: str) -> None:
     dist.destroy_process_group()
 
 
-if __name__ == "__main__":
+def run_on_two_ranks(measure: Callable[[int, str], None]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         try:
             torch.multiprocessing.start_processes(
@@ -114,3 +114,7 @@ if __name__ == "__main__":
             )
         except torch.multiprocessing.ProcessExitedException as error:
             sys.exit(error.exit_code)
+
+
+if __name__ == "__main__":
+    run_on_two_ranks(measure)

@@ -12,12 +12,11 @@ IRIS_FUNCTION void stream_tile(char *to, const char *tile)
         iris_stream128_(to + at, *(const iris_vec16 *)(const void *)(tile + at));
 }
 
-#ifdef __clang__
-#define EACH_ELEMENT \
-    _Pragma("clang loop vectorize(assume_safety)") for (size_t e = 0; e < count; e++)
-#else
-#define EACH_ELEMENT _Pragma("GCC ivdep") for (size_t e = 0; e < count; e++)
-#endif
+/* GCC does not vectorise a chain of assignments of structs. */
+#define STORE_TWICE(T, value) \
+    const T result = value;   \
+    ((T *)out)[e] = result;   \
+    ((T *)also)[e] = result
 
 /* Combines a tile, or all of two inputs, into `out` and `also`. */
 typedef void combine_fn(const iris_reduction *work, size_t at, size_t bytes, void *out, void *also);
@@ -31,24 +30,25 @@ typedef void combine_fn(const iris_reduction *work, size_t at, size_t bytes, voi
         const T *first = (const T *)(const void *)(work->from[0] + at);                         \
         if (work->inputs == 2) {                                                                \
             const T *second = (const T *)(const void *)(work->from[1] + at);                    \
-            EACH_ELEMENT                                                                        \
-            {                                                                                   \
+            FOR_EACH_IN_TILE (count) {                                                          \
                 const A a = widen(first[e]), b = widen(second[e]), total = combine(a, b);       \
-                ((T *)out)[e] = ((T *)also)[e] = narrow(finish(A, total, divisor));             \
+                STORE_TWICE(T, narrow(finish(A, total, divisor)));                              \
             }                                                                                   \
             return;                                                                             \
         }                                                                                       \
         _Alignas(64) A totals[TILE_BYTES / sizeof(T)];                                          \
-        EACH_ELEMENT totals[e] = widen(first[e]);                                               \
+        FOR_EACH_IN_TILE (count)                                                                \
+            totals[e] = widen(first[e]);                                                        \
         for (int input = 1; input < work->inputs; input++) {                                    \
             const T *next = (const T *)(const void *)(work->from[input] + at);                  \
-            EACH_ELEMENT                                                                        \
-            {                                                                                   \
+            FOR_EACH_IN_TILE (count) {                                                          \
                 const A a = totals[e], b = widen(next[e]);                                      \
                 totals[e] = combine(a, b);                                                      \
             }                                                                                   \
         }                                                                                       \
-        EACH_ELEMENT((T *)out)[e] = ((T *)also)[e] = narrow(finish(A, totals[e], divisor));     \
+        FOR_EACH_IN_TILE (count) {                                                              \
+            STORE_TWICE(T, narrow(finish(A, totals[e], divisor)));                              \
+        }                                                                                       \
     }
 
 #define DEFINE_BOTH(name, T, A, widen, combine, finish, narrow, use)    \

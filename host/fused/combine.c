@@ -21,25 +21,26 @@ IRIS_FUNCTION uint64_t returned_offset(const iris_moe_plan *plan, uint32_t token
 IRIS_FUNCTION void sum_together(const iris_row_sum *sum, moe_place me, iris_dtype dtype)
 {
     const uint32_t step = 16 * me.warp_lanes;
-    IRIS_NO_UNROLL_ for (uint32_t at = sum->begin + 16 * me.lane_in_warp; at < sum->end;
-                         at += PACKS_IN_FLIGHT * step)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t at = sum->begin + 16 * me.lane_in_warp; at < sum->end;
+         at += PACKS_IN_FLIGHT * step) {
         float totals[PACKS_IN_FLIGHT][MOST_IN_PACK] = {{0}};
-        IRIS_NO_UNROLL_ for (uint32_t input = 0; input < sum->inputs; input++)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t input = 0; input < sum->inputs; input++) {
             iris_vec16 loaded[PACKS_IN_FLIGHT];
             if (!sum->from[input])
                 continue;
-            UNROLL for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++) loaded[i] =
-                load_of_row(sum->from[input], at + i * step, sum->end);
-            UNROLL for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++)
-            {
+            UNROLL
+            for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++)
+                loaded[i] = load_of_row(sum->from[input], at + i * step, sum->end);
+            UNROLL
+            for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++) {
                 FOR_EACH_IN_PACK (e, dtype)
                     totals[i][e] += product(sum->weights[input], element_of(loaded[i], e, dtype));
             }
         }
-        UNROLL for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++)
-        {
+        UNROLL
+        for (uint32_t i = 0; i < PACKS_IN_FLIGHT; i++) {
             iris_vec16 pack = {0, 0};
             if (at + i * step >= sum->end)
                 break;
@@ -109,8 +110,8 @@ IRIS_FUNCTION void send_weights(const moe_args *args, moe_place me, uint32_t ran
 IRIS_FUNCTION void clear_next_weights(const iris_moe_plan *plan, moe_place me)
 {
     const uint32_t entries = plan->max_tokens * plan->top_k;
-    IRIS_NO_UNROLL_ for (uint32_t rank = me.block; rank < me.ranks; rank += me.blocks)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t rank = me.block; rank < me.ranks; rank += me.blocks) {
         FOR_EACH_IN_BLOCK (entry, entries)
             iris_store64_(weights_in(plan, inbox_in(plan, me.call + 1, rank)) + entry, 0,
                           IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
@@ -168,8 +169,8 @@ IRIS_FUNCTION char *list_rows(const moe_args *args, moe_place me, uint32_t item)
 {
     const iris_moe_plan *plan = &args->plan;
     const uint32_t rank = rank_of_item(me, item), token = token_at(me, item / me.ranks);
-    IRIS_NO_UNROLL_ for (uint32_t k = me.lane_in_warp; k < plan->top_k; k += me.warp_lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t k = me.lane_in_warp; k < plan->top_k; k += me.warp_lanes) {
         const int32_t row = rows_in(args, rank, token)[k];
         me.shared->from[me.warp][k] =
             is_row(plan, me, row) ? args->src + (uint64_t)row * plan->row_bytes : NULL;
@@ -187,8 +188,8 @@ IRIS_FUNCTION char *list_returns(const moe_args *args, moe_place me, uint32_t it
 {
     const iris_moe_plan *plan = &args->plan;
     const uint32_t token = token_at(me, item);
-    IRIS_NO_UNROLL_ for (uint32_t k = me.lane_in_warp; k < plan->top_k; k += me.warp_lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t k = me.lane_in_warp; k < plan->top_k; k += me.warp_lanes) {
         const uint32_t owner = (uint32_t)owners_in(args, token)[k];
         me.shared->from[me.warp][k] =
             owner % 2 && owner / 2 < me.ranks
@@ -235,11 +236,12 @@ IRIS_KERNEL(iris_combine_kernel, iris_moe_args, args)
     const moe_place me = begin_launch(plan, IRIS_COMBINE);
     if (!me.call)
         return;
-    IRIS_NO_UNROLL_ for (uint32_t rank = block_for_rank(me, me.block);
-                         args->phases & IRIS_SENDS_WEIGHTS && rank < me.ranks; rank += me.blocks)
+    IRIS_NO_UNROLL_
+    for (uint32_t rank = block_for_rank(me, me.block);
+         args->phases & IRIS_SENDS_WEIGHTS && rank < me.ranks; rank += me.blocks)
         send_weights(args, me, rank);
-    IRIS_NO_UNROLL_ for (uint32_t phase = IRIS_SENDS; phase <= IRIS_RECEIVES; phase *= 2)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t phase = IRIS_SENDS; phase <= IRIS_RECEIVES; phase *= 2) {
         if (!(args->phases & phase))
             continue;
         const int sends = phase == IRIS_SENDS;

@@ -59,8 +59,9 @@ IRIS_FUNCTION void find_owners(const moe_args *args, moe_place me)
         const uint32_t entry = entry_at(plan, me, index);
         const int32_t owner = owner_of(plan, args->ids[entry]);
         int is_first = 1;
-        IRIS_NO_UNROLL_ for (uint32_t k = 1; k <= index % plan->top_k; k++) is_first &=
-            owner_of(plan, args->ids[entry - k]) != owner;
+        IRIS_NO_UNROLL_
+        for (uint32_t k = 1; k <= index % plan->top_k; k++)
+            is_first &= owner_of(plan, args->ids[entry - k]) != owner;
         plan->owners[entry] = owner < 0 ? -1 : 2 * owner + is_first;
     }
 }
@@ -154,8 +155,8 @@ IRIS_FUNCTION void quantize_together(const moe_args *args, moe_place me, iris_dt
     FOR_EACH_IN_BLOCK (index, tokens * groups) {
         const uint32_t token = token_at(me, index / groups), group = index % groups;
         uint32_t largest = LEAST_MAGNITUDE;
-        IRIS_NO_UNROLL_ for (uint32_t at = 0; at < group_bytes; at += 16)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t at = 0; at < group_bytes; at += 16) {
             const iris_vec16 pack =
                 load_of_row(given_token(args, token), group * group_bytes + at, plan->row_bytes);
             FOR_EACH_IN_PACK (e, dtype)
@@ -165,9 +166,8 @@ IRIS_FUNCTION void quantize_together(const moe_args *args, moe_place me, iris_dt
             scale_for(largest);
     }
     iris_sync(IRIS_BLOCK);
-    IRIS_NO_UNROLL_ for (uint64_t index = me.lane; index < (uint64_t)tokens * packs;
-                         index += me.lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t index = me.lane; index < (uint64_t)tokens * packs; index += me.lanes) {
         const uint32_t token = token_at(me, (uint32_t)(index / packs)),
                        at = (uint32_t)(index % packs) * 16;
         char *staged = staged_token(plan, me, token);
@@ -218,9 +218,9 @@ IRIS_FUNCTION void send_tokens(const moe_args *args, moe_place me)
         const uint32_t entry = entry_at(plan, me, part.item), token = entry / plan->top_k;
         const int32_t rank = receiver_of(plan, entry);
         const char *from = args->as_fp8 ? staged_token(plan, me, token) : given_token(args, token);
-        IRIS_NO_UNROLL_ for (int for_network = stages && entry % plan->top_k == 0; for_network >= 0;
-                             for_network--)
-        {
+        IRIS_NO_UNROLL_
+        for (int for_network = stages && entry % plan->top_k == 0; for_network >= 0;
+             for_network--) {
             if (!for_network && (rank < 0 || is_remote(plan, (uint32_t)rank)))
                 continue;
             char *to = for_network
@@ -249,8 +249,9 @@ IRIS_FUNCTION void send_dispatch(const moe_args *args, moe_place me)
         quantize(args, me);
     iris_sync(IRIS_BLOCK);
     send_tokens(args, me);
-    IRIS_NO_UNROLL_ for (uint32_t rank = block_for_rank(me, me.block); rank < me.ranks;
-                         rank += me.blocks) send_routing(args, me, rank);
+    IRIS_NO_UNROLL_
+    for (uint32_t rank = block_for_rank(me, me.block); rank < me.ranks; rank += me.blocks)
+        send_routing(args, me, rank);
     announce(&args->plan, me, IRIS_DISPATCH, 0);
 }
 
@@ -263,9 +264,11 @@ IRIS_FUNCTION uint32_t await_dispatch(const moe_args *args, moe_place me)
     FOR_EACH_IN_BLOCK (rank, me.ranks) {
         const iris_moe_mailbox *head = head_of(inbox_in(plan, me.call, rank));
         uint32_t heard = 0;
-        IRIS_NO_UNROLL_ for (int turn = 0; turn < 2 && heard != GAVE_UP; turn++) heard = await_flag(
-            plan, me, &head->arrived[IRIS_DISPATCH][turn ? me.block : block_for_rank(me, me.own)],
-            rank);
+        IRIS_NO_UNROLL_
+        for (int turn = 0; turn < 2 && heard != GAVE_UP; turn++)
+            heard = await_flag(
+                plan, me,
+                &head->arrived[IRIS_DISPATCH][turn ? me.block : block_for_rank(me, me.own)], rank);
         if (heard == GAVE_UP)
             break;
         const int has_other_form = head->as_fp8 != args->as_fp8;
@@ -315,18 +318,18 @@ IRIS_FUNCTION void fill_rows(const moe_args *args, moe_place me, uint32_t most_t
         const uint32_t rank = part.item % me.ranks, token = token_at(me, part.item / me.ranks);
         const int32_t *rows = rows_in(args, rank, token);
         const char *from = inbox_in(plan, me.call, rank) + token_offset(plan, token);
-        IRIS_NO_UNROLL_ for (uint32_t k = 0; k < plan->top_k && part.begin < part.end; k++)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t k = 0; k < plan->top_k && part.begin < part.end; k++) {
             if (rows[k] < 0)
                 continue;
             copy_result(args->dst + (uint64_t)rows[k] * bytes + part.begin, from + part.begin,
                         part.end - part.begin, (int)args->streaming, me.lane_in_warp,
                         me.warp_lanes);
             const uint32_t groups = args->as_fp8 && !part.begin ? bytes / IRIS_GROUP_ELEMENTS : 0;
-            IRIS_NO_UNROLL_ for (uint32_t group = me.lane_in_warp; group < groups;
-                                 group += me.warp_lanes)
+            IRIS_NO_UNROLL_
+            for (uint32_t group = me.lane_in_warp; group < groups; group += me.warp_lanes)
                 args->scales[(uint64_t)rows[k] * groups + group] =
-                ((const float *)(const void *)(from + bytes))[group];
+                    ((const float *)(const void *)(from + bytes))[group];
         }
     }
 }

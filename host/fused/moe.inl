@@ -23,7 +23,8 @@ typedef struct moe_place {
 } moe_place;
 
 #define FOR_EACH_IN_BLOCK(i, count) \
-    IRIS_NO_UNROLL_ for (uint32_t i = me.lane; i < (count); i += me.lanes)
+    IRIS_NO_UNROLL_                 \
+    for (uint32_t i = me.lane; i < (count); i += me.lanes)
 
 /* A part of one item's row, for a warp. */
 typedef struct job {
@@ -44,9 +45,9 @@ IRIS_FUNCTION job job_at(uint32_t index, uint32_t items, uint32_t shares, uint32
     return part;
 }
 
-#define FOR_EACH_JOB(index, items)                                                       \
-    IRIS_NO_UNROLL_ for (uint32_t index = me.warp; index < (items)*shares_of(me, items); \
-                         index += me.warps)
+#define FOR_EACH_JOB(index, items) \
+    IRIS_NO_UNROLL_                \
+    for (uint32_t index = me.warp; index < (items)*shares_of(me, items); index += me.warps)
 
 IRIS_FUNCTION uint32_t tokens_of_block(moe_place me, uint32_t tokens)
 {

@@ -30,8 +30,8 @@ IRIS_FUNCTION float add_residual(const call_args *args, thread_place me, uint64_
     const iris_norm *norm = &args->norm;
     const uint64_t bytes = norm->hidden * bytes_in(dtype);
     float squares = 0;
-    IRIS_NO_UNROLL_ for (uint64_t at = 16 * me.lane; at < bytes; at += 16 * me.lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t at = 16 * me.lane; at < bytes; at += 16 * me.lanes) {
         iris_vec16 summed = load_of_row(args->dst + start, at, bytes);
         if (norm->residual) {
             const iris_vec16 residual = load_of_row(norm->residual + start, at, bytes);
@@ -53,8 +53,8 @@ IRIS_FUNCTION void scale_row(const call_args *args, thread_place me, uint64_t st
 {
     const iris_norm *norm = &args->norm;
     const uint64_t bytes = norm->hidden * bytes_in(dtype);
-    IRIS_NO_UNROLL_ for (uint64_t at = 16 * me.lane; at < bytes; at += 16 * me.lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t at = 16 * me.lane; at < bytes; at += 16 * me.lanes) {
         const iris_vec16 summed = load_of_row(norm->summed + start, at, bytes),
                          weight = load_of_row(norm->weight, at, bytes);
         iris_vec16 normed = {0, 0};
@@ -95,8 +95,8 @@ IRIS_FUNCTION
 {
     const iris_norm *norm = &args->norm;
     const uint32_t found = await_other_blocks(args, me);
-    IRIS_NO_UNROLL_ for (uint64_t row = me.block; row < norm->rows && !found; row += me.blocks)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t row = me.block; row < norm->rows && !found; row += me.blocks) {
         const uint64_t start = row * norm->hidden * bytes_in(norm->dtype);
 #if IRIS_TARGET_CPU
         if (me.lanes == 1) {

@@ -13,7 +13,9 @@
      : (dtype) == IRIS_FLOAT16 ? function(__VA_ARGS__, IRIS_FLOAT16)  \
                                : function(__VA_ARGS__, IRIS_FLOAT32))
 
-#define FOR_EACH_IN_PACK(e, dtype) UNROLL for (uint32_t e = 0; e < 16 / bytes_in(dtype); e++)
+#define FOR_EACH_IN_PACK(e, dtype) \
+    UNROLL                         \
+    for (uint32_t e = 0; e < 16 / bytes_in(dtype); e++)
 
 IRIS_FUNCTION uint32_t bytes_in(iris_dtype dtype)
 {
@@ -78,8 +80,8 @@ IRIS_FUNCTION iris_vec16 load_of_row(const char *row, uint64_t at, uint64_t end)
     iris_vec16 pack = {0, 0};
     if (at + 16 <= end && (uintptr_t)row % 16 == 0)
         return *(const iris_vec16 *)(const void *)(row + at);
-    IRIS_NO_UNROLL_ for (uint32_t i = 0; i < 16 && at + i < end; i += 2)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = 0; i < 16 && at + i < end; i += 2) {
         add_bits(&pack, 8 * i, *(const half_word *)(const void *)(row + at + i));
     }
     return pack;
@@ -91,8 +93,8 @@ IRIS_FUNCTION void store_in_row(char *row, uint64_t at, uint64_t end, iris_vec16
         *(iris_vec16 *)(void *)(row + at) = pack;
         return;
     }
-    IRIS_NO_UNROLL_ for (uint32_t i = 0; i < 16 && at + i < end; i += 2)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = 0; i < 16 && at + i < end; i += 2) {
         *(half_word *)(void *)(row + at + i) =
             (uint16_t)((i < 8 ? pack.low : pack.high) >> 8 * i % 64);
     }

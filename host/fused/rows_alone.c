@@ -6,8 +6,6 @@
 
 #define TILE 256
 
-#define EACH_OF(count) for (size_t e = 0; e < (count); e++)
-
 IRIS_FUNCTION float load(const char *row, size_t e, iris_dtype dtype)
 {
     return widened(dtype == IRIS_FLOAT32 ? ((const iris_word32_ *)(const void *)row)[e]
@@ -15,12 +13,12 @@ IRIS_FUNCTION float load(const char *row, size_t e, iris_dtype dtype)
                    dtype);
 }
 
-IRIS_FUNCTION void store(char *row, const float *values, size_t count, iris_dtype dtype)
+IRIS_FUNCTION void store(char *row, size_t e, float value, iris_dtype dtype)
 {
     if (dtype == IRIS_FLOAT32)
-        __builtin_memcpy(row, values, count * sizeof *values);
+        ((iris_word32_ *)(void *)row)[e] = narrowed(value, dtype);
     else
-        EACH_OF(count)((half_word *)(void *)row)[e] = (uint16_t)narrowed(values[e], dtype);
+        ((half_word *)(void *)row)[e] = (uint16_t)narrowed(value, dtype);
 }
 
 IRIS_FUNCTION size_t in_tile(size_t at, size_t end, iris_dtype dtype)
@@ -33,6 +31,7 @@ IRIS_FUNCTION void sum_rows(const iris_row_sum *sum, iris_dtype dtype)
     for (size_t at = sum->begin; at < sum->end; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, sum->end, dtype);
         _Alignas(64) float totals[TILE];
+        char *to = sum->to + at;
         bool is_first = true;
         for (uint32_t input = 0; input < sum->inputs; input++) {
             if (!sum->from[input])
@@ -40,42 +39,47 @@ IRIS_FUNCTION void sum_rows(const iris_row_sum *sum, iris_dtype dtype)
             const char *row = sum->from[input] + at;
             const float weight = sum->weights[input];
             if (is_first)
-                EACH_OF(count) totals[e] = 0.0F + product(weight, load(row, e, dtype));
+                FOR_EACH_IN_TILE (count)
+                    totals[e] = 0.0F + product(weight, load(row, e, dtype));
             else
-                EACH_OF(count) totals[e] += product(weight, load(row, e, dtype));
+                FOR_EACH_IN_TILE (count)
+                    totals[e] += product(weight, load(row, e, dtype));
             is_first = false;
         }
         if (is_first)
-            __builtin_memset(sum->to + at, 0, count * bytes_in(dtype));
+            __builtin_memset(to, 0, count * bytes_in(dtype));
         else
-            store(sum->to + at, totals, count, dtype);
+            FOR_EACH_IN_TILE (count)
+                store(to, e, totals[e], dtype);
     }
 }
 
 IRIS_FUNCTION void norm_row(const iris_norm *norm, char *normed, uint64_t start, iris_dtype dtype)
 {
     const size_t bytes = norm->hidden * bytes_in(dtype);
-    _Alignas(64) float values[TILE], squares[TILE] = {0};
+    const char *residual = norm->residual, *weight = norm->weight;
+    char *summed = norm->summed;
+    _Alignas(64) float squares[TILE] = {0};
     for (size_t at = start; at < start + bytes; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, start + bytes, dtype);
-        const char *residual = norm->residual;
-        char *summed = norm->summed + at;
         if (residual)
-            EACH_OF(count) values[e] = load(normed + at, e, dtype) + load(residual + at, e, dtype);
+            FOR_EACH_IN_TILE (count)
+                store(summed + at, e, load(normed + at, e, dtype) + load(residual + at, e, dtype),
+                      dtype);
         else
-            EACH_OF(count) values[e] = load(normed + at, e, dtype);
-        store(summed, values, count, dtype);
-        EACH_OF(count) squares[e] += product(load(summed, e, dtype), load(summed, e, dtype));
+            FOR_EACH_IN_TILE (count)
+                store(summed + at, e, load(normed + at, e, dtype), dtype);
+        FOR_EACH_IN_TILE (count)
+            squares[e] += product(load(summed + at, e, dtype), load(summed + at, e, dtype));
     }
     for (size_t half = TILE / 2; half; half /= 2)
-        EACH_OF(half) squares[e] += squares[half + e];
+        FOR_EACH_IN_TILE (half)
+            squares[e] += squares[half + e];
     const float factor = inverse_root_of_mean(squares[0], norm);
-    for (size_t at = 0; at < bytes; at += TILE * bytes_in(dtype)) {
-        const size_t count = in_tile(at, bytes, dtype);
-        const char *summed = norm->summed + start + at, *weight = norm->weight + at;
-        EACH_OF(count) values[e] = load(summed, e, dtype) * factor * load(weight, e, dtype);
-        store(normed + start + at, values, count, dtype);
-    }
+    const size_t hidden = norm->hidden;
+    FOR_EACH_IN_TILE (hidden)
+        store(normed + start, e, load(summed + start, e, dtype) * factor * load(weight, e, dtype),
+              dtype);
 }
 
 IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *from,
@@ -84,10 +88,11 @@ IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *f
     for (size_t group = 0; group < groups; group++) {
         const char *row = from + group * IRIS_GROUP_ELEMENTS * bytes_in(dtype);
         uint32_t largest = LEAST_MAGNITUDE;
-        EACH_OF(IRIS_GROUP_ELEMENTS) largest = larger_magnitude(largest, load(row, e, dtype));
+        for (size_t e = 0; e < IRIS_GROUP_ELEMENTS; e++)
+            largest = larger_magnitude(largest, load(row, e, dtype));
         const float inverse = 1 / (scales[group] = scale_for(largest));
-        EACH_OF(IRIS_GROUP_ELEMENTS)
-        to[group * IRIS_GROUP_ELEMENTS + e] = iris_float_to_e4m3(load(row, e, dtype) * inverse);
+        FOR_EACH_IN_TILE (IRIS_GROUP_ELEMENTS)
+            to[group * IRIS_GROUP_ELEMENTS + e] = iris_float_to_e4m3(load(row, e, dtype) * inverse);
     }
 }
 

@@ -64,9 +64,8 @@ IRIS_FUNCTION uint32_t advance_all(const plan_t *plan, iris_message_shared *shar
 {
     iris_message_state *state = plan->state;
     uint32_t awaited = 0;
-    IRIS_NO_UNROLL_ for (uint32_t index = only ? only : state->open.first, next; index;
-                         index = next)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t index = only ? only : state->open.first, next; index; index = next) {
         iris_open_message *message = &plan->open[index];
         if (message->post.is_send)
             advance_send(plan, shared, index);
@@ -191,8 +190,8 @@ IRIS_FUNCTION void do_job(const plan_t *plan, iris_message_shared *shared, uint3
     const uint64_t *failure = &plan->state->failure;
     const int peer = job->peer < 0 ? dev->rank : job->peer;
     if (iris_is_remote_(dev, peer)) {
-        IRIS_NO_UNROLL_ for (uint32_t checks = 0; checks <= job->is_direct; checks++)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t checks = 0; checks <= job->is_direct; checks++) {
             const iris_status status = iris_complete_remote_(
                 dev,
                 iris_work_for_(dev, IRIS_WORK_GET_, peer,

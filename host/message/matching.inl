@@ -243,8 +243,8 @@ IRIS_FUNCTION void advance_receive(const plan_t *plan, iris_message_job *job, ui
 {
     iris_open_message *receive = &plan->open[index];
     const uint32_t ranks = (uint32_t)plan->dev.num_ranks;
-    IRIS_NO_UNROLL_ for (uint32_t silent = 0; receive->stage <= BUSY && silent < ranks;)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t silent = 0; receive->stage <= BUSY && silent < ranks;) {
         const int is_open_to_all = receive->post.peer < 0;
         if (is_open_to_all)
             plan->state->next_sender = (plan->state->next_sender + 1) % ranks;
@@ -275,9 +275,9 @@ IRIS_FUNCTION uint32_t add_message(const plan_t *plan, const iris_message_post *
         message->where = plan->peers[post->peer].posted++;
         return index;
     }
-    IRIS_NO_UNROLL_ for (uint32_t at = state->unclaimed.first, before = 0; at;
-                         before = at, at = plan->unclaimed[at].next)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t at = state->unclaimed.first, before = 0; at;
+         before = at, at = plan->unclaimed[at].next) {
         if (wants(message, plan->unclaimed[at].peer, plan->unclaimed[at].cell.tag)) {
             match(plan, index, plan->unclaimed[at].peer, &plan->unclaimed[at].cell);
             DROP_ENTRY(state->unclaimed, plan->unclaimed, at, before);

@@ -100,16 +100,16 @@ IRIS_FUNCTION int lend_buffer(const plan_t *plan, uint32_t first, uint32_t count
     iris_message_state *state = plan->state;
     const uint32_t all = ((1U << count) - 1) << first;
     if ((state->lent & all) == all) {
-        IRIS_NO_UNROLL_ for (uint32_t i = first; i < first + count; i++)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t i = first; i < first + count; i++) {
             if (!iris_poll_(&state->returned[i], IRIS_CMP_NE, 0))
                 continue;
             iris_store64_(&state->returned[i], 0, IRIS_RELAXED, IRIS_SCOPE_SYSTEM);
             state->lent &= ~(1U << i);
         }
     }
-    IRIS_NO_UNROLL_ for (uint32_t i = first; i < first + count; i++)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = first; i < first + count; i++) {
         if (!(state->lent >> i & 1)) {
             state->lent |= 1U << i;
             return (int)i;

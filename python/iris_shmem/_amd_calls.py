@@ -6,6 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from ._collectives import Collectives
+from ._errors import UnsupportedError
 from ._tensors import Tensors
 
 if TYPE_CHECKING:
@@ -74,5 +75,10 @@ class AmdCalls(Tensors, Collectives):
     def as_symmetric(self, tensor: torch.Tensor) -> torch.Tensor:
         """Collective. A copy on the heap."""
         with self._failing_together():
+            if self._allocator_type == "vmem":
+                raise UnsupportedError(
+                    "with allocator_type='vmem', as_symmetric() would have to share the tensor's "
+                    "memory, and it can only copy; allocate the tensor on the heap"
+                )
             model = self._model("empty_like", (tensor,), {})
         return self._allocate_like(model, lambda copy: copy.copy_(tensor.detach()))

@@ -52,6 +52,7 @@ def _rank_in_world() -> int:
 
 class Rank:
     _logger = logger
+    _allocator_type = "torch"
     cur_rank: int
     num_ranks: int
     heap_size: int
@@ -74,6 +75,7 @@ class Rank:
         )
         if allocator_type not in ("torch", "vmem"):
             complaint = f"allocator_type is {allocator_type!r:.80}; expected 'torch' or 'vmem'"
+        self._allocator_type = allocator_type
         rank, size, all_gather, implied_gpu = find_ranks(group)
         if size > 1:
             watch_exit("mpi4py.MPI" in sys.modules)

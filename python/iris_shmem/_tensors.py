@@ -6,6 +6,7 @@ tensor is freed when it is collected, and its place is reused once all ranks hav
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -38,7 +39,23 @@ class RandomOptions(Options, total=False):
 
 def _sized(sizes: tuple[Shape, ...], size: Shape | None) -> tuple[Any, ...]:
     """The arguments for sizes that come one by one, as a sequence, or by keyword."""
-    return sizes if size is None else (*sizes, size)
+    return tuple(map(_unwrapped, sizes if size is None else (*sizes, size)))
+
+
+def _unwrapped(size: Any) -> Any:
+    """AMD's Iris also takes ((2, 3),) for (2, 3)."""
+    is_wrapped = isinstance(size, tuple | list) and len(size) == 1
+    return _unwrapped(size[0]) if is_wrapped and isinstance(size[0], tuple | list) else size
+
+
+def _check_arguments(name: str, arguments: tuple[Any, ...]) -> None:
+    """What AMD's programs expect a ValueError for."""
+    if name == "randint" and len(arguments) not in (2, 3):
+        raise ArgumentError("randint takes (high, size) or (low, high, size)")
+    if name == "arange":
+        start, end, step = arguments
+        if step == 0 or (end - start) * step < 0:
+            raise ArgumentError(f"step must be non-zero, and lead from {start} to {end}")
 
 
 class Tensors(Memory):
@@ -58,7 +75,7 @@ class Tensors(Memory):
         return self._construct("ones", _sized(sizes, size), {**options})
 
     def full(self, size: Shape, fill_value: complex, **options: Unpack[Options]) -> torch.Tensor:
-        sizes = (size,) if isinstance(size, int) else size
+        sizes = (size,) if isinstance(size, int) else _unwrapped(size)
         return self._construct("full", (sizes, fill_value), {**options})
 
     def empty_like(self, input: torch.Tensor, **options: Unpack[LayoutOptions]) -> torch.Tensor:
@@ -80,7 +97,9 @@ class Tensors(Memory):
     def linspace(
         self, start: complex, end: complex, steps: int, **options: Unpack[Options]
     ) -> torch.Tensor:
-        return self._construct("linspace", (start, end, steps), {**options})
+        count: Any = _unwrapped(steps)
+        count = math.prod(count) if isinstance(count, tuple | list) else count
+        return self._construct("linspace", (start, end, count), {**options})
 
     def rand(
         self, *sizes: Shape, size: Shape | None = None, **options: Unpack[RandomOptions]
@@ -103,7 +122,7 @@ class Tensors(Memory):
         """randint(high, size) or randint(low, high, size)."""
         given = [value for value in (high, size) if value is not None]
         named = given if low is None else [low, high, size]  # low alone must not pass for high
-        return self._construct("randint", (*arguments, *named), {**options})
+        return self._construct("randint", _sized((*arguments, *named), None), {**options})
 
     def uniform(
         self, size: Shape, low: float = 0.0, high: float = 1.0, dtype: torch.dtype | None = None
@@ -154,6 +173,7 @@ class Tensors(Memory):
         placement = (options.pop(key, None) for key in ("device", "layout", "pin_memory"))
         self._check_placement(torch, *placement)
         shaping = {key: value for key, value in options.items() if key != "generator"}
+        _check_arguments(name, arguments)
         if name == "linspace":  # its meta kernel takes seconds to import
             start, end, steps = arguments
             sample = torch.linspace(start, end, min(steps, 1), device="cpu", **shaping)

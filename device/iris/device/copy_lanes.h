@@ -43,12 +43,12 @@ IRIS_FUNCTION uint32_t iris_afresh_(uint32_t value)
         const size_t quarter = bytes / 4 & ~(size_t)(line - 1);                                \
         const uint32_t first = lane * (uint32_t)sizeof(T), step = lanes * (uint32_t)sizeof(T); \
         const size_t gap = line / sizeof(T);                                                   \
-        IRIS_NO_UNROLL_ for (size_t at = 4 * quarter + first; at < bytes; at += step)          \
-        {                                                                                      \
+        IRIS_NO_UNROLL_                                                                        \
+        for (size_t at = 4 * quarter + first; at < bytes; at += step) {                        \
             *(T *)(void *)(to + at) = *(const T *)(const void *)(from + at);                   \
         }                                                                                      \
-        IRIS_NO_UNROLL_ for (size_t i = first; i < quarter; i += step)                         \
-        {                                                                                      \
+        IRIS_NO_UNROLL_                                                                        \
+        for (size_t i = first; i < quarter; i += step) {                                       \
             const size_t at = 4 * i - 3 * ((uint32_t)i & (line - 1));                          \
             const T *in = (const T *)(const void *)(from + at);                                \
             T *out = (T *)(void *)(to + at);                                                   \
@@ -80,8 +80,8 @@ IRIS_FUNCTION void iris_copy_lines_(char *to, const char *from, size_t bytes, ui
     const uint32_t head = (0 - (uint32_t)(uintptr_t)to) & mask;
     const size_t body = skew % 4 != 0 || head > bytes ? 0 : (bytes - head) & ~(size_t)mask;
     /* The bytes before and after the body. */
-    IRIS_NO_UNROLL_ for (size_t i = lane; i < bytes - body; i += lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (size_t i = lane; i < bytes - body; i += lanes) {
         const size_t at = i < head ? i : i + body;
         to[at] = from[at];
     }

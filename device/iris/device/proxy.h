@@ -140,17 +140,20 @@ IRIS_FUNCTION void iris_copy_slot_(char *to, size_t to_stride, const char *from,
                                    const iris_work_request_ *work, iris_group team)
 {
     const uint32_t bytes = (uint32_t)work->row_bytes, lanes = iris_group_size(team);
-    IRIS_NO_UNROLL_ for (uint32_t rows = (uint32_t)work->rows; rows && bytes; rows--)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t rows = (uint32_t)work->rows; rows && bytes; rows--) {
 #if IRIS_TARGET_CPU
         (void)lanes;
         __builtin_memcpy(to, from, bytes);
 #else
         const uint32_t lane = iris_afresh_(iris_group_index(team));
         const uint32_t body = ((uintptr_t)to | (uintptr_t)from) % 16 ? 0 : bytes / 16 * 16;
-        IRIS_NO_UNROLL_ for (uint32_t at = 16 * lane; at < body; at += 16 * lanes) *
-            (iris_copy_vector_ *)(to + at) = *(const iris_copy_vector_ *)(from + at);
-        IRIS_NO_UNROLL_ for (uint32_t at = body + lane; at < bytes; at += lanes) to[at] = from[at];
+        IRIS_NO_UNROLL_
+        for (uint32_t at = 16 * lane; at < body; at += 16 * lanes)
+            *(iris_copy_vector_ *)(to + at) = *(const iris_copy_vector_ *)(from + at);
+        IRIS_NO_UNROLL_
+        for (uint32_t at = body + lane; at < bytes; at += lanes)
+            to[at] = from[at];
 #endif
         to += to_stride;
         from += from_stride;
@@ -196,9 +199,9 @@ IRIS_FUNCTION void iris_submit_(const iris_device *dev, const iris_work_request_
         iris_refuse_peer_(dev, iris_site_at_("", "", 0), suspect);
         return;
     }
-    IRIS_NO_UNROLL_ for (uint64_t turns = team == IRIS_THREAD ? iris_lockstep_lanes_() : 1; turns;
-                         turns &= turns - 1)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t turns = team == IRIS_THREAD ? iris_lockstep_lanes_() : 1; turns;
+         turns &= turns - 1) {
         if (team != IRIS_THREAD || iris_is_lowest_lane_of_(turns))
             iris_request_together_(dev, work, local, local_stride, team);
     }
@@ -252,12 +255,12 @@ IRIS_FUNCTION void iris_route_columns_(const iris_device *dev, iris_work_request
                             : IRIS_SLOT_BYTES_ / (uint32_t)whole.row_bytes;
     /* They share the rows or the columns, whichever are more. */
     const int by_rows = whole.rows > (size_t)last + 1;
-    IRIS_NO_UNROLL_ for (size_t row = by_rows ? index * band : 0; row < whole.rows;
-                         row += by_rows ? teams * band : band)
-    {
-        IRIS_NO_UNROLL_ for (uint32_t column = first + (by_rows ? 0 : index); column < end;
-                             column += by_rows ? 1 : teams)
-        {
+    IRIS_NO_UNROLL_
+    for (size_t row = by_rows ? index * band : 0; row < whole.rows;
+         row += by_rows ? teams * band : band) {
+        IRIS_NO_UNROLL_
+        for (uint32_t column = first + (by_rows ? 0 : index); column < end;
+             column += by_rows ? 1 : teams) {
             const size_t at = (size_t)column * IRIS_SLOT_BYTES_;
             char *near = local + row * local_stride + at;
             iris_work_request_ piece = whole;

@@ -41,8 +41,8 @@ IRIS_SLOW_FUNCTION_ uint64_t iris_remote_atomic_(const iris_device *dev, iris_si
     work.signal = expected;
     uint64_t old = expected;
     /* Lanes take turns, as in iris_submit_(). */
-    IRIS_NO_UNROLL_ for (uint64_t turns = iris_lockstep_lanes_(); turns; turns &= turns - 1)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t turns = iris_lockstep_lanes_(); turns; turns &= turns - 1) {
         const uint64_t ticket =
             iris_is_lowest_lane_of_(turns) ? iris_take_slot_(dev, &work) : IRIS_NO_TICKET_;
         if (ticket == IRIS_NO_TICKET_)

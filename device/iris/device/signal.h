@@ -90,8 +90,8 @@ IRIS_FUNCTION void iris_put_signal_(const iris_device *dev, iris_site_ site, voi
     /* The last request carries the signal, so the group meets before making it. */
     const uint32_t last = iris_last_column_(dev, &work, local);
     iris_sync(group);
-    IRIS_NO_UNROLL_ for (uint32_t closing = last == 0; closing <= 1; closing++)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t closing = last == 0; closing <= 1; closing++) {
         iris_route_columns_(dev, work, (char *)local, 0, closing ? last : 0, last + closing, group);
         iris_sync(group);
     }

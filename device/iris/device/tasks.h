@@ -43,12 +43,14 @@ IRIS_FUNCTION void iris_do_task_(iris_task_queue_ *queue, int slot, char *heap)
         char *to = kind == IRIS_TASK_COPY_IN_ ? at : (char *)queue + (int64_t)value;
         const char *from = kind == IRIS_TASK_COPY_IN_ ? (char *)queue + (int64_t)value : at;
         if (((uint32_t)(uintptr_t)to | (uint32_t)(uintptr_t)from) % 8 == 0) {
-            IRIS_NO_UNROLL_ for (; bytes >= 8; bytes -= 8, to += 8, from += 8)
-            {
+            IRIS_NO_UNROLL_
+            for (; bytes >= 8; bytes -= 8, to += 8, from += 8) {
                 *(iris_word64_ *)(void *)to = *(const iris_word64_ *)(const void *)from;
             }
         }
-        IRIS_NO_UNROLL_ for (; bytes; bytes--) *to++ = *from++;
+        IRIS_NO_UNROLL_
+        for (; bytes; bytes--)
+            *to++ = *from++;
     } else if (kind == IRIS_TASK_SET_) {
         iris_store64_(at, value, IRIS_RELEASE, IRIS_SCOPE_SYSTEM);
     } else if (kind == IRIS_TASK_ADD_) {

@@ -51,8 +51,8 @@ IRIS_FUNCTION void iris_trace_record_(const iris_device *dev, uint64_t begin, ui
     range->begin = begin;
     range->end = end;
     range->track = track;
-    IRIS_NO_UNROLL_ for (size_t i = 0; i < sizeof range->name; i++)
-    {
+    IRIS_NO_UNROLL_
+    for (size_t i = 0; i < sizeof range->name; i++) {
         if (!(range->name[i] = name[i]))
             break;
     }

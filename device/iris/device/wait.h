@@ -245,8 +245,8 @@ IRIS_FUNCTION iris_status iris_sync_ranks_(const iris_device *dev, iris_site_ si
     iris_control_ *control = dev->control_;
     iris_sync(group);
     const uint64_t before = control->barriers, round = before + (dev->fifo_ ? 2 : 1);
-    IRIS_NO_UNROLL_ for (uint64_t step = before + 1; step <= round; step++)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t step = before + 1; step <= round; step++) {
         if (dev->fifo_) {
             if (step == round)
                 iris_sync(group);

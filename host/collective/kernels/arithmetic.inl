@@ -11,6 +11,14 @@
 #define UNROLL _Pragma("unroll")
 #endif
 
+/* A loop for one CPU thread, whose rounds do not depend on each other. */
+#ifdef __clang__
+#define INDEPENDENTLY _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENTLY _Pragma("GCC ivdep")
+#endif
+#define FOR_EACH_IN_TILE(count) INDEPENDENTLY for (size_t e = 0; e < (count); e++)
+
 typedef uint16_t __attribute__((may_alias)) half_word;
 
 #define AS_IS(value) (value)

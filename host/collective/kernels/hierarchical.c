@@ -129,8 +129,8 @@ IRIS_FUNCTION void lead(const span_args *args, thread_place me, stage at)
     if (me.lane == 0)
         hear_members(args, me);
     sync_block(me);
-    IRIS_NO_UNROLL_ for (int told = 0; told < 2; told++)
-    {
+    IRIS_NO_UNROLL_
+    for (int told = 0; told < 2; told++) {
         const int had_failed = outcome->failure != IRIS_OK;
         tell_domains(args, me, at);
         if (me.lane == 0 && !had_failed)
@@ -228,8 +228,8 @@ IRIS_FUNCTION uint32_t cross(const span_args *args, thread_place me, stage at, u
     char *first_stop = slice && reduces_on_the_way(args) ? at.slices : at.in;
     uint32_t found = 0;
     reduce_members(args, me, at);
-    IRIS_NO_UNROLL_ for (int shot = 0; shot < (slice ? 2 : 1) && !found; shot++)
-    {
+    IRIS_NO_UNROLL_
+    for (int shot = 0; shot < (slice ? 2 : 1) && !found; shot++) {
         if (shot && reduces_on_the_way(args))
             reduce_rows(me, at.in + (uint64_t)args->domain * slice, at.slices, slice,
                         (uint64_t)args->domain_count, slice, args->later_reducer);
@@ -263,8 +263,8 @@ IRIS_KERNEL(iris_hierarchical_kernel, iris_hierarchical_args, args)
     uint64_t step = me.shared->step;
     stage at = stage_for(args, me, me.shared->call, 0);
     uint32_t found = open_call(args, me, at);
-    IRIS_NO_UNROLL_ for (uint64_t turn = 0; turn < args->steps && !found; turn++)
-    {
+    IRIS_NO_UNROLL_
+    for (uint64_t turn = 0; turn < args->steps && !found; turn++) {
         if (!call->small) {
             at = stage_for(args, me, turn,
                            (turn * me.blocks + me.block) * args->gateways * call->span_bytes);

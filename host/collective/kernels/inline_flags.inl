@@ -18,8 +18,8 @@ IRIS_FUNCTION void clear_next_mailboxes(const call_args *args, thread_place me)
         return;
     const uint32_t words = (uint32_t)(args->mailbox_bytes - IRIS_WORDS_OFFSET) / 8;
     for (int sender = 0; sender < args->dev.num_ranks; sender++) {
-        IRIS_NO_UNROLL_ for (uint32_t i = me.lane; i < words; i += me.lanes)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t i = me.lane; i < words; i += me.lanes) {
             iris_store64_(words_in(args, me.shared->call + 1, sender) + i, 0, IRIS_RELAXED,
                           IRIS_SCOPE_SYSTEM);
         }
@@ -59,8 +59,8 @@ IRIS_FUNCTION void send_words(const call_args *args, thread_place me)
     const word_range range = words_of_block(args, me);
     uint64_t *words = words_in(args, me.shared->call, args->dev.rank);
     const uint32_t count = range.each * (uint32_t)args->dev.num_ranks;
-    IRIS_NO_UNROLL_ for (uint32_t i = me.lane; i < count; i += me.lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = me.lane; i < count; i += me.lanes) {
         const int rank = rank_after(args, (int)(i / range.each));
         const uint32_t word = range.first + i % range.each, at = word * WORD_DATA;
         const uint32_t bytes = (uint32_t)bytes_to(args, rank);
@@ -77,10 +77,9 @@ IRIS_FUNCTION uint32_t receive_words(const call_args *args, thread_place me)
 {
     const word_range range = words_of_block(args, me);
     iris_status status = IRIS_OK;
-    IRIS_NO_UNROLL_ for (uint32_t i = me.lane;
-                         i < range.each * (uint32_t)args->dev.num_ranks && status == IRIS_OK;
-                         i += me.lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = me.lane; i < range.each * (uint32_t)args->dev.num_ranks && status == IRIS_OK;
+         i += me.lanes) {
         const int rank = (int)(i / range.each);
         if ((range.first + i % range.each) * WORD_DATA >= bytes_from(args, rank))
             continue;

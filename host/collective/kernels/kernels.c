@@ -120,8 +120,8 @@ IRIS_FUNCTION void copy_for_ranks(const call_args *args, thread_place me, stagin
     team.lanes = is_alone(me) ? 1 : iris_warp_size();
     team.lane = me.lane % team.lanes;
     const uint32_t warps = me.lanes / team.lanes, shares = warps > ranks ? warps / ranks : 1;
-    IRIS_NO_UNROLL_ for (uint32_t job = me.lane / team.lanes; job < ranks * shares; job += warps)
-    {
+    IRIS_NO_UNROLL_
+    for (uint32_t job = me.lane / team.lanes; job < ranks * shares; job += warps) {
         const copy_ends ends =
             ends_of(args, me, staged, part, phase, rank_after(args, (int)(job % ranks)));
         const uint64_t share = (ends.bytes / shares + IRIS_PIECE_ALIGNMENT) / IRIS_PIECE_ALIGNMENT *
@@ -230,10 +230,10 @@ IRIS_FUNCTION uint32_t move_pieces(const call_args *args, thread_place me, int i
               last_phase = args->two_shots ? COLLECT : TAKE;
     const uint32_t steps = chunks + (uint32_t)(last_phase - first_phase);
     uint32_t found = 0;
-    IRIS_NO_UNROLL_ for (uint32_t i = 0; i < steps && !found; i++)
-    {
-        IRIS_NO_UNROLL_ for (int phase = first_phase; phase <= last_phase; phase++)
-        {
+    IRIS_NO_UNROLL_
+    for (uint32_t i = 0; i < steps && !found; i++) {
+        IRIS_NO_UNROLL_
+        for (int phase = first_phase; phase <= last_phase; phase++) {
             const uint32_t index = i - (uint32_t)(phase - first_phase);
             if (i > 0 && phase == first_phase + 1 && (found = await_step(args, me, *step)) != 0)
                 break;

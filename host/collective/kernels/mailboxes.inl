@@ -74,8 +74,8 @@ IRIS_FUNCTION void post(const call_args *args, thread_place me)
         if (IRIS_TARGET_CPU && args->small && !args->flags_in_data)
             iris_copy_lanes_(payload_of(args, theirs), args->src + source_offset(args, rank),
                              bytes_to(args, rank), 0, 1);
-        UNROLL for (int word = IRIS_ENVELOPE_WORDS - 1; word >= 0; word--)
-        {
+        UNROLL
+        for (int word = IRIS_ENVELOPE_WORDS - 1; word >= 0; word--) {
             if (args->flags_in_data || word < words_in_use(args))
                 iris_store64_(&theirs[word],
                               with_sense(word_for(args, rank, word), me.shared->call),
@@ -99,8 +99,8 @@ IRIS_FUNCTION uint32_t read_envelopes(const call_args *args, thread_place me)
     FOR_EACH_RANK_IN_PARALLEL (rank) {
         const uint64_t *box = mailbox(args, me, rank);
         const int words = rank == args->dev.rank ? 0 : args->flags_in_data ? words_in_use(args) : 1;
-        IRIS_NO_UNROLL_ for (int word = 0; word < words && found < FOUND_TIMEOUT; word++)
-        {
+        IRIS_NO_UNROLL_
+        for (int word = 0; word < words && found < FOUND_TIMEOUT; word++) {
             found |= await_word(args, me, &box[word], rank);
         }
         if (found >= FOUND_TIMEOUT)
@@ -124,8 +124,8 @@ IRIS_FUNCTION uint32_t compare_counts(const call_args *args, thread_place me, ui
 {
     uint64_t sum = 0;
     int culprit = -1;
-    IRIS_NO_UNROLL_ for (int rank = 0; rank < args->dev.num_ranks; rank++)
-    {
+    IRIS_NO_UNROLL_
+    for (int rank = 0; rank < args->dev.num_ranks; rank++) {
         const uint64_t theirs = word_from(args, me, rank, IRIS_LARGEST_WORD);
         *largest = theirs > *largest ? theirs : *largest;
         sum += word_from(args, me, rank, IRIS_CHECKSUM_WORD);

@@ -34,17 +34,18 @@ typedef struct packs {
             if (first + k >= work->inputs)                                                \
                 break;                                                                    \
             __builtin_memcpy(values, &held->inputs[0], 16);                               \
-            UNROLL for (int i = 1; i < INPUTS_IN_FLIGHT; i++) held->inputs[i - 1] =       \
-                held->inputs[i];                                                          \
-            UNROLL for (size_t e = 0; e < 16 / sizeof(T); e++)                            \
-            {                                                                             \
+            UNROLL                                                                        \
+            for (int i = 1; i < INPUTS_IN_FLIGHT; i++)                                    \
+                held->inputs[i - 1] = held->inputs[i];                                    \
+            UNROLL                                                                        \
+            for (size_t e = 0; e < 16 / sizeof(T); e++) {                                 \
                 const A value = widen(values[e]);                                         \
                 totals[e] = k == 0 && first == 0 ? value : combine(totals[e], value);     \
             }                                                                             \
         }                                                                                 \
         __builtin_memcpy(held->totals, totals, sizeof totals);                            \
-        UNROLL for (size_t e = 0; e < 16 / sizeof(T); e++)                                \
-        {                                                                                 \
+        UNROLL                                                                            \
+        for (size_t e = 0; e < 16 / sizeof(T); e++) {                                     \
             values[e] = narrow(finish(A, totals[e], (int)work->reducer.divisor));         \
         }                                                                                 \
         __builtin_memcpy(&held->inputs[0], values, 16);                                   \
@@ -57,8 +58,8 @@ IRIS_REDUCERS(DEFINE_COMBINING)
         break;
 
 #define LOAD_PACKS(T, pack)                                                  \
-    UNROLL for (int k = 0; k < INPUTS_IN_FLIGHT; k++)                        \
-    {                                                                        \
+    UNROLL                                                                   \
+    for (int k = 0; k < INPUTS_IN_FLIGHT; k++) {                             \
         T loaded = {0};                                                      \
         if (first + k < work->inputs)                                        \
             loaded = *(const T *)(const void *)(work->from[first + k] + at); \
@@ -89,8 +90,8 @@ IRIS_FUNCTION void reduce_pack(const iris_reduction *work, size_t at, size_t wid
 {
     packs held;
     held.totals[0] = held.totals[1] = held.totals[2] = held.totals[3] = held.inputs[0] = pack_of(0);
-    IRIS_NO_UNROLL_ for (int first = 0; first < work->inputs; first += INPUTS_IN_FLIGHT)
-    {
+    IRIS_NO_UNROLL_
+    for (int first = 0; first < work->inputs; first += INPUTS_IN_FLIGHT) {
         if (width == 16) {
             LOAD_PACKS(iris_vec16, loaded)
         } else if (width == 8) {
@@ -108,8 +109,8 @@ IRIS_FUNCTION void reduce_pack(const iris_reduction *work, size_t at, size_t wid
             break;
         }
     }
-    IRIS_NO_UNROLL_ for (int output = 0; output < work->outputs; output++)
-    {
+    IRIS_NO_UNROLL_
+    for (int output = 0; output < work->outputs; output++) {
         store_pack(work->to[output] + at, held.inputs[0], width);
     }
 }
@@ -128,8 +129,8 @@ IRIS_FUNCTION void reduce_together(const iris_reduction *work, uint32_t lane, ui
     const uintptr_t addresses = address_bits(work->from, work->inputs) |
                                 address_bits((const char *const *)work->to, work->outputs);
     const size_t vectors = addresses % 16 == 0 ? work->bytes / 16 : 0;
-    IRIS_NO_UNROLL_ for (size_t i = iris_afresh_(lane);; i += lanes)
-    {
+    IRIS_NO_UNROLL_
+    for (size_t i = iris_afresh_(lane);; i += lanes) {
         const size_t at = i < vectors ? 16 * i : 16 * vectors + (i - vectors) * element;
         if (at >= work->bytes)
             break;
@@ -144,13 +145,12 @@ IRIS_FUNCTION void average_integers(const iris_reduction *work, uint32_t lane, u
     const uint32_t element = work->reducer.element_bytes, inputs = (uint32_t)work->inputs;
     const uint64_t half = (uint64_t)(work->reducer.code == iris_reducer_average_signed)
                           << (8 * element - 1);
-    IRIS_NO_UNROLL_ for (size_t at = (size_t)lane * element; at < work->bytes;
-                         at += (size_t)lanes * element)
-    {
+    IRIS_NO_UNROLL_
+    for (size_t at = (size_t)lane * element; at < work->bytes; at += (size_t)lanes * element) {
         uint64_t mean = 0;
         uint32_t rest = 0;
-        IRIS_NO_UNROLL_ for (uint32_t input = 0; input < inputs; input++)
-        {
+        IRIS_NO_UNROLL_
+        for (uint32_t input = 0; input < inputs; input++) {
             const void *from = work->from[input] + at;
             const uint64_t value = half ^ (element == 8   ? *(const iris_word64_ *)from
                                            : element == 4 ? *(const iris_word32_ *)from
@@ -161,8 +161,8 @@ IRIS_FUNCTION void average_integers(const iris_reduction *work, uint32_t lane, u
         }
         mean += rest / inputs;
         mean += mean < half && rest % inputs;
-        IRIS_NO_UNROLL_ for (int output = 0; output < work->outputs; output++)
-        {
+        IRIS_NO_UNROLL_
+        for (int output = 0; output < work->outputs; output++) {
             store_pack(work->to[output] + at, pack_of(mean ^ half), element);
         }
     }

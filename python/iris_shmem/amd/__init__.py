@@ -44,6 +44,9 @@ class Iris(iris_shmem.Iris):
     ) -> None:
         super().__init__(heap_size, allocator_type=allocator_type, **options)
 
+    def _check_placement(self, torch: Any, device: Any, layout: Any, pin_memory: bool) -> None:
+        super()._check_placement(torch, device, layout, False)
+
     def broadcast(self, value: Any = None, source_rank: int = 0, *, src: int | None = None) -> Any:
         """Numbers, alone or in a tensor, a list or a tuple, come as a NumPy array."""
         result = super().broadcast(value, source_rank, src=src)
