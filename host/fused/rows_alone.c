@@ -96,27 +96,37 @@ IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *f
     }
 }
 
-/* Defines `name`, which takes the wide build where the CPU has that. */
-#define DEFINE_BOTH(name, parameters, arguments, call)              \
-    IRIS_WIDE_ static void name##_wide parameters                   \
-    {                                                               \
-        call;                                                       \
-    }                                                               \
-    __attribute__((noinline)) static void name##_narrow parameters  \
-    {                                                               \
-        call;                                                       \
-    }                                                               \
-    void name parameters                                            \
-    {                                                               \
-        const float_mode mode = enter_default_float_mode();         \
-        (IRIS_HAS_WIDE_() ? name##_wide : name##_narrow) arguments; \
-        restore_float_mode(mode);                                   \
+/* Rounding to 16 bits takes most of the time here, and AVX-512 halves that. */
+#ifdef __x86_64__
+#define WIDEST __attribute__((target("avx512bw,avx512vl")))
+#define HAS_WIDEST() (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+#else
+#define WIDEST
+#define HAS_WIDEST() 0
+#endif
+
+#define DEFINE_BUILD(attributes, name, parameters, call)             \
+    attributes __attribute__((noinline)) static void name parameters \
+    {                                                                \
+        call;                                                        \
     }
 
-DEFINE_BOTH(iris_sum_rows_alone, (const iris_row_sum *sum), (sum),
-            WITH_TYPE(sum->dtype, sum_rows, sum))
-DEFINE_BOTH(iris_norm_row_alone, (const iris_norm *norm, char *normed, uint64_t at),
-            (norm, normed, at), WITH_TYPE(norm->dtype, norm_row, norm, normed, at))
-DEFINE_BOTH(iris_quantize_alone,
-            (iris_e4m3 * to, float *scales, const char *from, uint32_t groups, iris_dtype dtype),
-            (to, scales, from, groups, dtype), WITH_TYPE(dtype, quantize, to, scales, from, groups))
+/* Defines `name`, which takes the widest build that the CPU has. All give the same bits. */
+#define DEFINE_ALL(name, parameters, arguments, call)                                              \
+    DEFINE_BUILD(WIDEST, name##_widest, parameters, call)                                          \
+    DEFINE_BUILD(IRIS_WIDE_, name##_wide, parameters, call)                                        \
+    DEFINE_BUILD(, name##_narrow, parameters, call)                                                \
+    void name parameters                                                                           \
+    {                                                                                              \
+        const float_mode mode = enter_default_float_mode();                                        \
+        (HAS_WIDEST() ? name##_widest : IRIS_HAS_WIDE_() ? name##_wide : name##_narrow) arguments; \
+        restore_float_mode(mode);                                                                  \
+    }
+
+DEFINE_ALL(iris_sum_rows_alone, (const iris_row_sum *sum), (sum),
+           WITH_TYPE(sum->dtype, sum_rows, sum))
+DEFINE_ALL(iris_norm_row_alone, (const iris_norm *norm, char *normed, uint64_t at),
+           (norm, normed, at), WITH_TYPE(norm->dtype, norm_row, norm, normed, at))
+DEFINE_ALL(iris_quantize_alone,
+           (iris_e4m3 * to, float *scales, const char *from, uint32_t groups, iris_dtype dtype),
+           (to, scales, from, groups, dtype), WITH_TYPE(dtype, quantize, to, scales, from, groups))

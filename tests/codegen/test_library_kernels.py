@@ -1,6 +1,7 @@
 """The library's own kernels stay in registers. They are slow to compile, so two targets serve."""
 
 import checks
+import pytest
 from toolchains import GFX942, ROOT, SM_90, only
 
 both_vendors = only(SM_90, GFX942)
@@ -45,3 +46,12 @@ def test_the_kernel_for_messages_stays_in_registers(target):
 def test_no_kernel_reads_its_grid_from_host_memory(target):
     text = target.assembly('#include "kernels.c"\n', f"-I{ROOT / 'host/collective/kernels'}")
     assert "dispatch_ptr 0" in text and "dispatch_ptr 1" not in text
+
+
+@both_vendors
+@pytest.mark.parametrize("name", ["dispatch", "combine"])
+def test_the_kernels_for_experts_stay_in_registers(target, name):
+    code = target.compile(f'#include "{name}.c"\n', f"-I{ROOT / 'host/fused'}")
+    code = code[f"iris_{name}_kernel"]
+    assert "local" not in {access.space for access in code.accesses}
+    assert code.registers * THREADS <= REGISTERS_OF_A_BLOCK

@@ -47,7 +47,7 @@ def test_a_constructor_gives_what_pytorch_does(shmem, name, arguments, options):
     assert torch.equal(tensor, expected)
     assert (tensor.dtype, tensor.stride()) == (expected.dtype, expected.stride())
     assert (tensor.requires_grad, tensor.is_leaf) == (expected.requires_grad, True)
-    assert shmem.is_symmetric(tensor) == bool(tensor.numel())
+    assert shmem.is_symmetric(tensor)
     assert not shmem.is_symmetric(expected)
 
 
@@ -75,7 +75,7 @@ def test_out_is_filled_in_place(shmem):
     assert shmem.ones(2, 3, out=out).data_ptr() == out.data_ptr() and out.sum() == 6
     with pytest.raises(iris_shmem.ArgumentError, match="has 6 elements"):
         shmem.ones(7, out=out)
-    with pytest.raises(iris_shmem.ArgumentError, match="not on this context's heap"):
+    with pytest.raises(iris_shmem.ArgumentError, match="not on the symmetric heap"):
         shmem.ones(6, out=out.clone())
 
 

@@ -56,8 +56,11 @@ def with_defaults(name, call):
     return f"iris.{name}({', '.join(required)})"
 
 
-@pytest.fixture
-def program(tmp_path):
+@pytest.fixture(params=["ours", "amd"])
+def program(request, tmp_path):
+    if request.param == "amd":
+        pytest.importorskip("torch")
+        return Path(__file__).with_name("compile_amd_kernels.py")
     calls = dict(public_calls())
     lazy = iris._lazy.MODULE_OF_NAME
     assert calls.keys() == {name for name in lazy if lazy[name].startswith("_triton")}

@@ -114,6 +114,8 @@ void a_rows_norm_is_right_and_the_same_in_any_batch(world *w)
         free(expected);
     }
     free(check_batch(&all, &(batch){IRIS_FLOAT32, 8}));
+    if (own_info(w).gpu < 0) /* in several chunks */
+        free(check_batch(&all, &(batch){IRIS_FLOAT32, 1001, 0, 400, OUTSIDE_IN_PLACE, true}));
 }
 
 void a_norm_replays_in_a_graph_and_names_bad_operands(world *w)

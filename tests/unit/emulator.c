@@ -24,11 +24,16 @@ static void run_programs(const char *flag)
     static const char *const examples[] = {"message_passing 8", "jacobi 3", "gemm_all_scatter 2",
                                            "gemm_all_reduce 3", "mixture_of_experts 3"};
     static const char *const benchmarks[] = {
-        "store_bench -z 300K -r 3 --baseline",  "store_bench -z 70001 -t int8 -b 77 --threads",
-        "store_bench -z 64K -t bf16 -r 8",      "load_bench -z 100003 -t int8 --baseline",
-        "all_store_bench -z 300K -r 3",         "all_load_bench -z 300K -r 3",
-        "atomic_add_bench -z 40K -t fp32",      "atomic_xchg_bench -z 40K -t int64",
-        "collective_bench -z 40K -t fp16 -r 3 --collective send,broadcast,all_to_all,all_reduce", "latency_bench"};
+        "store_bench -z 300K -r 3 --baseline",
+        "store_bench -z 70001 -t int8 -b 77 --threads",
+        "store_bench -z 64K -t bf16 -r 8",
+        "load_bench -z 100003 -t int8 --baseline",
+        "all_store_bench -z 300K -r 3",
+        "all_load_bench -z 300K -r 3",
+        "atomic_add_bench -z 40K -t fp32",
+        "atomic_xchg_bench -z 40K -t int64",
+        "collective_bench -z 40K -t fp16 -r 3 --collective send,broadcast,all_to_all,all_reduce",
+        "latency_bench"};
     for (size_t i = 0; i < sizeof examples / sizeof *examples; i++)
         EXPECT_RUN(0, "The result is right", EMULATE "%s $BUILD/examples/%s", flag, examples[i]);
     for (size_t i = 0; i < sizeof benchmarks / sizeof *benchmarks; i++)
@@ -172,4 +177,14 @@ Test(emulator, a_signal_reads_no_host_memory_if_no_transfer_is_on_its_way)
     need("UCX", "grep -q IRIS_HAVE_UCX $BUILD/compile_commands.json");
     setenv("IRIS_TRANSPORT", "ucx", 1);
     expect_counts("signal_self", " 0.0 0 0 [0");
+}
+
+Test(emulator, kernels_and_streams_leave_their_ranges_in_a_trace)
+{
+    need("PTX among -Dnvidia_archs", "grep -q 'define NVIDIA' $BUILD/tests/emulator/targets");
+    EXPECT_RUN(0, "768 384 12",
+               "IRIS_TRACE=trace $SOURCE/scripts/emulate --build $BUILD "
+               "$BUILD/examples/gemm_all_reduce && python3 -c 'import json\n"
+               "found = [e[\"ph\"] + e[\"name\"] for e in json.load(open(\"trace\"))]\n"
+               "print(*map(found.count, (\"Xsend\", \"Xwait\", \"Eiris_all_reduce\")))'");
 }

@@ -7,6 +7,8 @@ import triton.language as tl
 
 from .._triton_signals import _INTERPRETED
 
+Record = tl.core.base_value  # in annotations, where Triton takes only its own names
+
 
 def record(cls: Any) -> Any:
     """Gives a class a constructor that takes its fields in order, and makes it known to Triton."""

@@ -4,23 +4,22 @@
 once its tile is in `src_view`. Waits for them give up at the deadline, as iris_shmem.wait() does.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 from .._triton import translate
 from .._triton_signals import _wait_at, signal
 from .._triton_table import _admit
+from ._records import Record
 
 
 @triton.jit
-def _number_of(tile: Any, view: Any) -> tl.tensor:
+def _number_of(tile: Record, view: Record) -> tl.tensor:
     return tile.pid_m * tl.cdiv(view.N, tile.block_n) + tile.pid_n
 
 
 @triton.jit
-def _await_lock(self: Any, lock: tl.tensor, value: tl.constexpr, rank: Any) -> tl.tensor:
+def _await_lock(self: Record, lock: tl.tensor, value: tl.constexpr, rank: tl.tensor) -> tl.tensor:
     holds = _admit(lock, self.rank, rank, self.heap_bases, None)
     if holds:
         theirs = translate(lock, self.rank, rank, self.heap_bases)
@@ -37,7 +36,7 @@ def _widened(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _sum(self: Any, tile: Any, src_view: Any, locks: Any) -> tl.tensor:
+def _sum(self: Record, tile: Record, src_view: Record, locks: tl.tensor) -> tl.tensor:
     """In the order of the ranks, so that all get the same bits."""
     pointers, exist = src_view.tile_ptr(tile)
     total = _widened(tl.zeros(pointers.shape, pointers.dtype.element_ty))
@@ -52,19 +51,21 @@ def _sum(self: Any, tile: Any, src_view: Any, locks: Any) -> tl.tensor:
 
 
 @triton.jit
-def _store_here(tile: Any, dst_view: Any, values: tl.tensor) -> None:
+def _store_here(tile: Record, dst_view: Record, values: tl.tensor) -> None:
     pointers, exist = dst_view.tile_ptr(tile)
     tl.store(pointers, values, exist)
 
 
 @triton.jit
-def _store_everywhere(self: Any, pointers: tl.tensor, values: tl.tensor, exist: tl.tensor) -> None:
+def _store_everywhere(
+    self: Record, pointers: tl.tensor, values: tl.tensor, exist: tl.tensor
+) -> None:
     for step in range(self.world_size):
         self.store(pointers, values, (step + self.rank + 1) % self.world_size, exist)
 
 
 @triton.jit
-def all_reduce_atomic(self: Any, tile: Any, dst_view: Any) -> None:
+def all_reduce_atomic(self: Record, tile: Record, dst_view: Record) -> None:
     """Adds the tile to every rank's `dst_view`, which starts as zeros."""
     pointers, exist = dst_view.tile_ptr(tile)
     for step in range(self.world_size):
@@ -73,7 +74,7 @@ def all_reduce_atomic(self: Any, tile: Any, dst_view: Any) -> None:
 
 
 @triton.jit
-def all_reduce_spinlock(self: Any, tile: Any, dst_view: Any, locks: tl.tensor) -> None:
+def all_reduce_spinlock(self: Record, tile: Record, dst_view: Record, locks: tl.tensor) -> None:
     """The same without atomics on the data. Here a lock starts as 0, and is 1 while it is held."""
     pointers, exist = dst_view.tile_ptr(tile)
     lock = locks + _number_of(tile, dst_view)
@@ -91,19 +92,23 @@ def all_reduce_spinlock(self: Any, tile: Any, dst_view: Any, locks: tl.tensor) -
 
 
 @triton.jit
-def all_reduce_one_shot(self: Any, tile: Any, src_view: Any, dst_view: Any, locks: Any) -> None:
+def all_reduce_one_shot(
+    self: Record, tile: Record, src_view: Record, dst_view: Record, locks: tl.tensor
+) -> None:
     """Every rank sums the tile itself."""
     _store_here(tile, dst_view, _sum(self, tile, src_view, locks))
 
 
 @triton.jit
-def all_reduce_ring(self: Any, tile: Any, src_view: Any, dst_view: Any) -> None:
+def all_reduce_ring(self: Record, tile: Record, src_view: Record, dst_view: Record) -> None:
     """The same without locks, so all ranks' `src_view` must be ready before the kernel."""
     _store_here(tile, dst_view, _sum(self, tile, src_view, None))
 
 
 @triton.jit
-def all_reduce_two_shot(self: Any, tile: Any, src_view: Any, dst_view: Any, locks: Any) -> None:
+def all_reduce_two_shot(
+    self: Record, tile: Record, src_view: Record, dst_view: Record, locks: tl.tensor
+) -> None:
     """The ranks take the tiles in turn, and each stores its sums on all."""
     if _number_of(tile, dst_view) % self.world_size == self.rank:
         pointers, exist = dst_view.tile_ptr(tile)
@@ -111,7 +116,9 @@ def all_reduce_two_shot(self: Any, tile: Any, src_view: Any, dst_view: Any, lock
 
 
 @triton.jit
-def reduce_scatter(self: Any, tile: Any, src_view: Any, dst_view: Any, locks: Any) -> None:
+def reduce_scatter(
+    self: Record, tile: Record, src_view: Record, dst_view: Record, locks: tl.tensor
+) -> None:
     """Each rank sums an equal run of the tiles, and the last also the rest."""
     each = dst_view.number_of_tiles(tile.block_m, tile.block_n) // self.world_size
     place = _number_of(tile, dst_view) - each * self.rank
@@ -120,7 +127,7 @@ def reduce_scatter(self: Any, tile: Any, src_view: Any, dst_view: Any, locks: An
 
 
 @triton.jit
-def all_gather(self: Any, tile: Any, dst_view: Any, dim: tl.constexpr) -> None:
+def all_gather(self: Record, tile: Record, dst_view: Record, dim: tl.constexpr) -> None:
     """Stores the tile on every rank, in this rank's part along that dimension."""
     tl.static_assert(dim == 0 or dim == 1, "dim must be 0 or 1")
     height = dst_view.M // (self.world_size if dim == 0 else 1)
@@ -131,14 +138,16 @@ def all_gather(self: Any, tile: Any, dst_view: Any, dim: tl.constexpr) -> None:
 
 
 @triton.jit
-def gather(self: Any, tile: Any, src_view: Any, source_rank: Any) -> tl.tensor:
+def gather(self: Record, tile: Record, src_view: Record, source_rank: tl.tensor) -> tl.tensor:
     """That rank's tile, with zeros past the edge."""
     pointers, exist = src_view.tile_ptr(tile)
     return self.load(pointers, source_rank, exist, 0)
 
 
 @triton.jit
-def all_to_all(self: Any, tile: Any, src_view: Any, dst_view: Any, N_per_rank: Any) -> None:
+def all_to_all(
+    self: Record, tile: Record, src_view: Record, dst_view: Record, N_per_rank: tl.tensor
+) -> None:
     """Fills a tile of `dst_view`, whose r-th run of columns is this rank's run on rank r."""
     pointers, exist = dst_view.tile_ptr(tile)
     senders = tile.indices()[1][None, :] // N_per_rank

@@ -1,14 +1,12 @@
 """The device context of AMD's Iris: the Triton calls as methods, which know the rank and the bases."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 from .. import _triton as calls
 from .._triton_table import _at
 from . import _tile_collectives as tiles
-from ._records import record
+from ._records import Record, record
 from .tracing import Tracing
 
 
@@ -26,7 +24,7 @@ class Context:
         rank: tl.constexpr,
         world_size: tl.constexpr,
         tracing: tl.constexpr = False,
-    ) -> Any:
+    ) -> Record:
         """From shmem.get_device_context()."""
         ours = context_tensor + 2 + world_size
         return Context(rank, world_size, _at(tl.load(ours), tl.int64), Tracing(tracing, ours + 1))
@@ -34,10 +32,10 @@ class Context:
     @triton.jit
     def load(
         self,
-        pointer: Any,
-        from_rank: Any,
-        mask: Any = None,
-        other: Any = None,
+        pointer: tl.tensor,
+        from_rank: tl.tensor,
+        mask: tl.tensor = None,
+        other: tl.tensor = None,
         cache_modifier: tl.constexpr = None,
         volatile: tl.constexpr = False,
         hint: tl.constexpr = None,
@@ -57,10 +55,10 @@ class Context:
     @triton.jit
     def store(
         self,
-        pointer: Any,
-        value: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        value: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         cache_modifier: tl.constexpr = None,
         hint: tl.constexpr = None,
     ) -> None:
@@ -69,11 +67,11 @@ class Context:
     @triton.jit
     def get(
         self,
-        from_ptr: Any,
-        to_ptr: Any,
-        from_rank: Any,
-        mask: Any = None,
-        other: Any = None,
+        from_ptr: tl.tensor,
+        to_ptr: tl.tensor,
+        from_rank: tl.tensor,
+        mask: tl.tensor = None,
+        other: tl.tensor = None,
         load_cache_modifier: tl.constexpr = None,
         store_cache_modifier: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -94,11 +92,11 @@ class Context:
     @triton.jit
     def put(
         self,
-        from_ptr: Any,
-        to_ptr: Any,
-        to_rank: Any,
-        mask: Any = None,
-        other: Any = None,
+        from_ptr: tl.tensor,
+        to_ptr: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
+        other: tl.tensor = None,
         load_cache_modifier: tl.constexpr = None,
         store_cache_modifier: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -119,12 +117,12 @@ class Context:
     @triton.jit
     def copy(
         self,
-        src_ptr: Any,
-        dst_ptr: Any,
-        from_rank: Any,
-        to_rank: Any,
-        mask: Any = None,
-        other: Any = None,
+        src_ptr: tl.tensor,
+        dst_ptr: tl.tensor,
+        from_rank: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
+        other: tl.tensor = None,
         load_cache_modifier: tl.constexpr = None,
         store_cache_modifier: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -146,10 +144,10 @@ class Context:
     @triton.jit
     def atomic_cas(
         self,
-        pointer: Any,
-        cmp: Any,
-        val: Any,
-        to_rank: Any,
+        pointer: tl.tensor,
+        cmp: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -161,10 +159,10 @@ class Context:
     @triton.jit
     def atomic_add(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -176,10 +174,10 @@ class Context:
     @triton.jit
     def atomic_sub(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -191,10 +189,10 @@ class Context:
     @triton.jit
     def atomic_xchg(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -206,10 +204,10 @@ class Context:
     @triton.jit
     def atomic_and(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -221,10 +219,10 @@ class Context:
     @triton.jit
     def atomic_or(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -236,10 +234,10 @@ class Context:
     @triton.jit
     def atomic_xor(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -251,10 +249,10 @@ class Context:
     @triton.jit
     def atomic_min(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,
@@ -266,10 +264,10 @@ class Context:
     @triton.jit
     def atomic_max(
         self,
-        pointer: Any,
-        val: Any,
-        to_rank: Any,
-        mask: Any = None,
+        pointer: tl.tensor,
+        val: tl.tensor,
+        to_rank: tl.tensor,
+        mask: tl.tensor = None,
         sem: tl.constexpr = None,
         scope: tl.constexpr = None,
         hint: tl.constexpr = None,

@@ -36,12 +36,12 @@ class Tracing:
     @triton.jit
     def record_event_start(
         self,
-        event_id: Any,
-        target_rank: Any,
-        address: Any,
-        pid_m: Any,
-        pid_n: Any,
-        mask: Any = None,
+        event_id: tl.tensor,
+        target_rank: tl.tensor,
+        address: tl.tensor,
+        pid_m: tl.tensor,
+        pid_n: tl.tensor,
+        mask: tl.tensor = None,
     ) -> tl.tensor:
         """Gives a handle for record_event_end(). With a `mask`, the event has a size."""
         handle = tl.full((), -1, tl.int64)

@@ -3,8 +3,6 @@
 A matrix travels as a tuple of its pointer and its two strides.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -20,26 +18,28 @@ def _span(index: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _part(matrix: Any, rows: tl.tensor, columns: tl.tensor, height: Any, width: Any) -> Any:
+def _part(
+    matrix: tl.tuple, rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor
+) -> tl.tuple:
     """The pointers to those elements, and which of them exist."""
     pointers = matrix[0] + rows[:, None] * matrix[1] + columns[None, :] * matrix[2]
     return pointers, (rows[:, None] < height) & (columns[None, :] < width)
 
 
 @triton.jit
-def _place_of(tile: tl.tensor, N: Any, BM: tl.constexpr, BN: tl.constexpr) -> Any:
+def _place_of(tile: tl.tensor, N: tl.tensor, BM: tl.constexpr, BN: tl.constexpr) -> tl.tuple:
     return _span(tile // tl.cdiv(N, BN), BM), _span(tile % tl.cdiv(N, BN), BN)
 
 
 @triton.jit
 def _add_product(
     total: tl.tensor,
-    a: Any,
-    b: Any,
+    a: tl.tuple,
+    b: tl.tuple,
     rows: tl.tensor,
     columns: tl.tensor,
-    sizes: Any,
-    holder: Any,
+    sizes: tl.tuple,
+    holder: tl.tuple,
     BK: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
@@ -60,7 +60,7 @@ def _add_product(
 
 
 @triton.jit
-def _with_bias(total: tl.tensor, bias: Any, rows: tl.tensor, M: Any) -> tl.tensor:
+def _with_bias(total: tl.tensor, bias: tl.tensor, rows: tl.tensor, M: tl.tensor) -> tl.tensor:
     if bias is not None:
         total += tl.load(bias + rows, rows < M, 0).to(tl.float32)[:, None]
     return total
@@ -68,7 +68,12 @@ def _with_bias(total: tl.tensor, bias: Any, rows: tl.tensor, M: Any) -> tl.tenso
 
 @triton.jit
 def _store_everywhere(
-    pointers: tl.tensor, tile: tl.tensor, exist: tl.tensor, rank: Any, ranks: Any, bases: Any
+    pointers: tl.tensor,
+    tile: tl.tensor,
+    exist: tl.tensor,
+    rank: tl.tensor,
+    ranks: tl.tensor,
+    bases: tl.tensor,
 ) -> None:
     """Each rank starts with another peer, so that all links are busy."""
     for step in range(ranks):
@@ -77,11 +82,11 @@ def _store_everywhere(
 
 @triton.jit(do_not_specialize=["rank"])
 def gather_and_multiply(
-    c: Any,
-    a: Any,
-    b: Any,
-    bias: Any,
-    sizes: Any,
+    c: tl.tuple,
+    a: tl.tuple,
+    b: tl.tuple,
+    bias: tl.tensor,
+    sizes: tl.tuple,
     rank: tl.tensor,
     bases: tl.tensor,
     RANKS: tl.constexpr,
@@ -105,11 +110,11 @@ def gather_and_multiply(
 
 @triton.jit(do_not_specialize=["rank"])
 def multiply_and_gather(
-    c: Any,
-    a: Any,
-    b: Any,
-    bias: Any,
-    sizes: Any,
+    c: tl.tuple,
+    a: tl.tuple,
+    b: tl.tuple,
+    bias: tl.tensor,
+    sizes: tl.tuple,
     rank: tl.tensor,
     bases: tl.tensor,
     RANKS: tl.constexpr,
@@ -129,7 +134,7 @@ def multiply_and_gather(
 
 
 @triton.jit
-def _turn_of(turn: tl.tensor, tiles: tl.tensor, RANKS: tl.constexpr) -> Any:
+def _turn_of(turn: tl.tensor, tiles: tl.tensor, RANKS: tl.constexpr) -> tl.tuple:
     """A tile, its owner, and its place there. Owners have runs of tiles, and the last the rest.
 
     The turns go round the owners, so that all links are busy.
@@ -144,8 +149,8 @@ def _turn_of(turn: tl.tensor, tiles: tl.tensor, RANKS: tl.constexpr) -> Any:
 @triton.jit
 def _slot(
     inbox: tl.tensor,
-    place: Any,
-    sender: Any,
+    place: tl.tensor,
+    sender: tl.tensor,
     RANKS: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -155,11 +160,11 @@ def _slot(
 
 @triton.jit(do_not_specialize=["rank", "tiles", "lag"])
 def multiply_and_reduce(
-    c: Any,
-    a: Any,
-    b: Any,
-    bias: Any,
-    sizes: Any,
+    c: tl.tuple,
+    a: tl.tuple,
+    b: tl.tuple,
+    bias: tl.tensor,
+    sizes: tl.tuple,
     rank: tl.tensor,
     bases: tl.tensor,
     inbox: tl.tensor,
