@@ -47,7 +47,7 @@ def gloo_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tens
 
 
 def are_close(ours: Tensor, theirs: Tensor) -> bool:
-    return torch.allclose(ours.float(), theirs.float(), rtol=0.03, atol=1e-3)
+    return bool(torch.allclose(ours.float(), theirs.float(), rtol=0.03, atol=1e-3))
 
 
 def measure_shape(shmem: Any, tokens: int, dtype: torch.dtype) -> None:

@@ -13,8 +13,8 @@ import torch
 from . import hip
 from ._errors import ArgumentError
 
-EVENTS = ("load", "store", "get", "put", "copy")
-EVENTS += tuple(f"atomic_{op}" for op in "add sub cas xchg xor and or min max".split())
+_ATOMICS = [f"atomic_{op}" for op in "add sub cas xchg xor and or min max".split()]
+EVENTS = ("load", "store", "get", "put", "copy", *_ATOMICS)
 FIELDS = ("event", "program", "begin", "end", "pid_m", "pid_n", "target_rank", "payload_size")
 
 

@@ -34,11 +34,11 @@ def get_wall_clock_rate(device_id: int | None = None) -> int:
 
 
 def count_devices() -> int:
-    return torch.cuda.device_count()
+    return int(torch.cuda.device_count())
 
 
 def get_device_id() -> int:
-    return torch.cuda.current_device()
+    return int(torch.cuda.current_device())
 
 
 def set_device(gpu_id: int) -> None:

@@ -27,7 +27,7 @@ class Context:
     ) -> Record:
         """From shmem.get_device_context()."""
         ours = context_tensor + 2 + world_size
-        return Context(rank, world_size, _at(tl.load(ours), tl.int64), Tracing(tracing, ours + 1))
+        return Context(rank, world_size, _at(tl.load(ours), tl.int64), Tracing(tracing, ours + 1))  # type: ignore[call-arg]
 
     @triton.jit
     def load(

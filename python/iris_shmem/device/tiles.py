@@ -46,7 +46,7 @@ def TileView(
     pid_m: tl.tensor, pid_n: tl.tensor, block_m: tl.constexpr, block_n: tl.constexpr
 ) -> Record:
     """The place of a tile."""
-    return _TileView(tl.cast(pid_m, tl.int32), tl.cast(pid_n, tl.int32), block_m, block_n)
+    return _TileView(tl.cast(pid_m, tl.int32), tl.cast(pid_n, tl.int32), block_m, block_n)  # type: ignore[call-arg]
 
 
 @triton.jit
@@ -58,7 +58,7 @@ def Tile(
     data: tl.tensor,
 ) -> Record:
     """The same, with its elements."""
-    return _Tile(tl.cast(pid_m, tl.int32), tl.cast(pid_n, tl.int32), block_m, block_n, data)
+    return _Tile(tl.cast(pid_m, tl.int32), tl.cast(pid_n, tl.int32), block_m, block_n, data)  # type: ignore[call-arg]
 
 
 @record
@@ -114,7 +114,7 @@ def make_tensor_view(
     """Strides have 64 bits, so that a matrix may have 2^31 elements or more."""
     sizes = tl.cast(M, tl.int32), tl.cast(N, tl.int32)
     strides = tl.cast(stride_m, tl.int64), tl.cast(stride_n, tl.int64)
-    return TensorView(ptr, sizes[0], sizes[1], strides[0], strides[1])
+    return TensorView(ptr, sizes[0], sizes[1], strides[0], strides[1])  # type: ignore[call-arg]
 
 
 @record

@@ -21,7 +21,7 @@ _PEERS_AT_ONCE = 8
 
 def _overlap(one: Tensor, other: Tensor) -> bool:
     if one.is_contiguous() and other.is_contiguous():
-        return -other.nbytes < other.data_ptr() - one.data_ptr() < one.nbytes
+        return bool(-other.nbytes < other.data_ptr() - one.data_ptr() < one.nbytes)
     return bool(one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr())
 
 
