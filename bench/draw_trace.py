@@ -29,11 +29,13 @@ def ranges_of(events: list[dict[str, Any]]) -> list[Range]:
     ranges, began = [], {}
     for event in (event for event in events if event["name"] in COLOURS):
         rank, name, time = event["pid"] - 1, event["name"], event["ts"]
+        if tracks[event["pid"], event["tid"]] == "host":
+            continue
         if event["ph"] == "B":
             began[rank] = time
         elif event["ph"] == "E":
             ranges.append((rank, True, name, began[rank], time))
-        elif tracks[event["pid"], event["tid"]].startswith("block"):
+        else:
             ranges.append((rank, False, name, time, time + event["dur"]))
     return ranges
 

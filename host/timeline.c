@@ -111,6 +111,18 @@ void iris_timeline_end(iris_context *root)
         root->driver->backend->release_pinned(root->driver, timeline->ring);
 }
 
+/* The beginning is an event of its own, so that a call which never returns shows too. */
+static void add_host_event(const iris_call *call, iris_trace_event event)
+{
+    const iris_context *ctx = call->ctx;
+    const char *name = call->work && !call->stream ? call->work : call->name;
+    if (iris_is_team(ctx))
+        snprintf(event.name, sizeof event.name, "%s, team %d", name, ctx->team.number);
+    else
+        snprintf(event.name, sizeof event.name, "%s", name);
+    iris_trace_add(ctx->shared->timeline.trace, &event);
+}
+
 /* What keeps a marker from its stream also fails the call, which then says why. */
 void iris_timeline_enter(iris_call *call)
 {
@@ -118,6 +130,7 @@ void iris_timeline_enter(iris_call *call)
     if (ctx->forks != iris_forks)
         return;
     call->began = iris_trace_clock();
+    add_host_event(call, (iris_trace_event){.begin = call->began, .peer = -1});
     call->is_marked = call->stream && call->work &&
                       iris_check_stream(ctx, call->stream) == IRIS_OK &&
                       mark(ctx, IRIS_MARKER_BEGIN, call->work, call->stream) == IRIS_OK;
@@ -131,12 +144,6 @@ void iris_timeline_exit(const iris_call *call)
         mark(ctx, IRIS_MARKER_END, call->work, call->stream);
         iris_error_restore(&outcome);
     }
-    iris_trace_event event = {
-        .begin = call->began, .end = iris_trace_clock(), .bytes = call->bytes, .peer = call->peer};
-    const char *name = call->work && !call->stream ? call->work : call->name;
-    if (iris_is_team(ctx))
-        snprintf(event.name, sizeof event.name, "%s, team %d", name, ctx->team.number);
-    else
-        snprintf(event.name, sizeof event.name, "%s", name);
-    iris_trace_add(ctx->shared->timeline.trace, &event);
+    add_host_event(call, (iris_trace_event){
+                             .end = iris_trace_clock(), .bytes = call->bytes, .peer = call->peer});
 }

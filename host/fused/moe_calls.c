@@ -183,7 +183,7 @@ static iris_status enqueue(iris_context *ctx, iris_moe *moe, moe_call call, iris
         status = (call.direction == IRIS_DISPATCH ? take_dispatch : take_combine)(ctx, moe, &call,
                                                                                   &args);
     if (status != IRIS_OK)
-        return capturing || !(call.phases & IRIS_SENDS)
+        return capturing || call.phases == IRIS_RECEIVES
                    ? status
                    : refuse(ctx, moe, call.direction, status, stream);
     IRIS_TRY(launch(ctx, moe, call.direction, &args, stream, capturing));

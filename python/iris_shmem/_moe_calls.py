@@ -128,7 +128,10 @@ class Calls:
         device, result = self.team.device, None
         with self._failing_together(kind):
             if ids is None:
-                raise ArgumentError("the handle is not one that dispatch() has returned")
+                raise ArgumentError(
+                    "expected the handle of send_weights(), if that was called since the last "
+                    "combine, and otherwise that of dispatch()"
+                )
             routes = checked("the handle", routes, (self._route_words,), [torch.int32], device)
             if kind in (COMBINE, COMBINE_SEND):
                 rows = checked("rows", rows, self.shape, [self.dtype], device)

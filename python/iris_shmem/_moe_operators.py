@@ -33,7 +33,7 @@ def run_dispatch_send(x: Tensor, ids: Tensor, moe: str, fp8: bool, needs_gradien
 
 
 def run_combine(*arguments: Any) -> Any:
-    *tensors, moe, is_sent = arguments
+    *tensors, moe, is_sent, _ = arguments
     kind = _moe_calls.COMBINE_RECEIVE if is_sent else _moe_calls.COMBINE
     return _named(moe).combine(kind, *tensors)
 
@@ -52,24 +52,25 @@ def _fake_dispatch(x: Tensor, ids: Tensor, moe: str, fp8: bool, *_: object) -> t
 
 
 def _fake_combine(*arguments: Any) -> Any:
-    rows, *_, ids, _, _ = arguments
+    rows, *_, ids, _, _, _ = arguments
     return rows.new_empty(ids.shape[0], rows.shape[-1])
 
 
 def _keep_dispatch(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.moe = inputs[2]
     ctx.save_for_backward(inputs[1], output[3])
-    ctx.mark_non_differentiable(output[1])
 
 
 def _dispatch_backward(ctx: Any, of_rows: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     ids, routes = ctx.saved_tensors
     is_repeat = (ids[:, :, None] == ids[:, None, :]).tril(-1).any(-1)  # those share a row
-    return combine(of_rows, (~is_repeat).float(), None, routes, ids, ctx.moe, False), *[None] * 6
+    of_x = combine(of_rows, (~is_repeat).float(), None, routes, ids, ctx.moe, False, None)
+    return of_x, *[None] * 6
 
 
 def _keep_combine(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    rows, weights, ahead, routes, ids, ctx.moe, _ = inputs
+    rows, weights, ahead, routes, ids, ctx.moe, _, link = inputs
+    ctx.link_shape = None if link is None else link.shape
     ctx.is_ahead = ahead is not None
     ctx.save_for_backward(rows, ahead if ctx.is_ahead else weights, routes, ids)
 
@@ -94,7 +95,8 @@ def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     dots = torch.nn.functional.pad((arrived.float() * rows).sum(-1).flatten(), (1, 0))
     of_weights = collective(_kinds.REDUCE_SCATTER, dots[row_of], every[1:], _kinds.SUM)
     pair = of_weights[: ids.shape[0]].to(weights.dtype), None
-    return of_rows, *(pair[::-1] if ctx.is_ahead else pair), None, None, None, None
+    of_link = None if ctx.link_shape is None else padded.new_zeros(ctx.link_shape)
+    return of_rows, *(pair[::-1] if ctx.is_ahead else pair), None, None, None, None, of_link
 
 
 _TOKENS = "Tensor x, Tensor expert_ids, str moe, bool fp8, bool needs_gradient"
@@ -108,7 +110,7 @@ dispatch = define_fused(
     (_dispatch_backward, _keep_dispatch),
 )
 combine = define_fused(
-    f"moe_combine({_ROWS}, bool is_sent) -> Tensor",
+    f"moe_combine({_ROWS}, bool is_sent, Tensor? link) -> Tensor",
     run_combine,
     _fake_combine,
     (_combine_backward, _keep_combine),

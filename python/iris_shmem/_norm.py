@@ -15,7 +15,8 @@ from ._rows import ROW_TYPES, checked, is_watched
 def all_reduce_rms_norm(
     shmem: Any, x: Tensor, residual: Tensor | None, weight: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
-    call = operator if is_watched(x, residual, weight) else _run
+    eps = float(eps) if hasattr(eps, "__float__") else eps
+    call = operator if isinstance(eps, float) and is_watched(x, residual, weight) else _run
     normed, summed = call(x, residual, weight, eps, shmem._name)
     return normed, summed
 
@@ -36,7 +37,9 @@ def _run(
         if residual is not None:
             residual = checked("residual", residual, x.shape, [x.dtype], shmem.device)
         weight = checked("weight", weight, x.shape[-1:], [x.dtype], shmem.device)
-        eps, results = float(eps), _fake(x)
+        if not isinstance(eps, float):
+            raise ArgumentError(f"eps is {eps!r:.80}; expected a number")
+        results = _fake(x)
     except Exception:
         _kinds.refuse(shmem._context, stream)
         raise

@@ -64,7 +64,7 @@ def test_fused_multiplications_are_right_at_any_size_and_again(shmem):
         bias = lefts[0, :, 0]
         products, out = lefts @ rights.mT, shmem.ones(m, n, dtype=dtype)
         shmem.ops.matmul_all_reduce(out, left, right.t(), bias, config=config)
-        assert out.equal(products.sum(0) + bias[:, None])
+        assert out.equal(products.sum(0) + 3 * bias[:, None])
         if seed >= 3:
             continue
         iris.ops.matmul_reduce_scatter(shmem, out, left, right.t(), config=config)
@@ -89,6 +89,7 @@ def test_a_bad_multiplication_fails_on_both_ranks(shmem):
         ((square, square, square[:3]), r"B has the shape \[3, 16\]; expected \[16, any\]"),
         ((square, square.half(), square), "B holds torch.float32"),
         ((square, square.clone().requires_grad_(), square), "no gradient"),
+        ((square[:9], square[:9], square), r"rank 0 has matmul_all_reduce of \(16, 16\)"),
     ):
         with pytest.raises(iris.Error, match=words if shmem.cur_rank else "rank 1"):
             shmem.ops.matmul_all_reduce(*(operands if shmem.cur_rank else [square] * 3))

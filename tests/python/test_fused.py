@@ -35,10 +35,15 @@ def layer(moe, x, ids, weights, matrices):
 
 
 def layer_in_halves(moe, x, ids, weights, matrices):
+    x = x * 1
     sent = moe.dispatch_send(x, ids)
+    x *= 3
     rows, _, handle = moe.dispatch_receive(sent)
     handle = moe.send_weights(weights, handle)
-    return moe.combine_receive(moe.combine_send(torch.bmm(rows, matrices).tanh(), None, handle))
+    made = torch.bmm(rows, matrices).tanh() * 1
+    sent = moe.combine_send(made, None, handle)
+    made.zero_()
+    return moe.combine_receive(sent)
 
 
 @on_ranks(3)
@@ -117,6 +122,12 @@ def test_gradients_are_those_of_the_sum_of_all_losses(shmem):
     check_training(shmem, moe, layer_in_halves)
     check_norm(shmem, shmem.all_reduce_rms_norm)
 
+    x, ids, weights = inputs_of(shmem.cur_rank, shmem.device)
+    rows, _, handle = moe.dispatch(x.requires_grad_(), ids * 0)
+    made = rows if shmem.cur_rank == 0 else torch.zeros_like(rows)  # the others have none
+    moe.combine(made, weights, handle).sum().backward()
+    torch.testing.assert_close(x.grad, weights.sum(1, keepdim=True).expand_as(x))
+
 
 @on_ranks(3)
 def test_they_compile_whole(shmem):
@@ -154,6 +165,13 @@ def test_one_ranks_bad_argument_fails_both_and_no_later_call(shmem):
     x, ids, weights = inputs_of(0, shmem.device)
     rows, _, handle = moe.dispatch(x, ids)
     dispatch, combine, norm = moe.dispatch, moe.combine, shmem.all_reduce_rms_norm
+    learned, spent = x[0].clone().requires_grad_(), moe.send_weights(weights, handle)
+    combine(rows, None, spent)
+
+    def combine_ahead(weights, other_handle):
+        ahead = moe.send_weights(weights, handle)
+        combine(rows, None, other_handle or ahead)
+
     cases = [
         (dispatch, [x, ids], 0, x.half(), "x holds torch.float16"),
         (dispatch, [x, ids], 0, x[:, :9], r"shape \[5, 9\]; expected \[any, 128\]"),
@@ -162,10 +180,15 @@ def test_one_ranks_bad_argument_fails_both_and_no_later_call(shmem):
         (dispatch, [x, ids], 1, ids * 0 + 7, "token 0 of rank 1 has the expert id 7"),
         (combine, [rows, weights, handle], 0, rows[:, :5], "rows has the shape"),
         (combine, [rows, weights, handle], 1, None, "weights is a NoneType"),
-        (combine, [rows, weights, handle], 2, rows, "not one that dispatch"),
+        (combine, [rows, weights, handle], 2, rows, "expected the handle of"),
         (norm, [x, None, x[0], 0.1], 1, x[:2], "residual has the shape"),
         (norm, [x, None, x[0], 0.1], 2, x[0].double(), "weight holds torch.float64"),
         (norm, [x, None, x[0], 0.1], 3, -1, "epsilon is -1"),
+        (norm, [x, None, learned, 0.1], 3, None, "eps is None"),
+        (norm, [learned, None, x[0], 0.1], 2, None, "weight is a NoneType"),
+        (dispatch, [learned[None], ids[:1]], 1, None, "expert_ids is a NoneType"),
+        (combine_ahead, [weights, None], 0, weights[:1], "weights has the shape"),
+        (combine_ahead, [weights, None], 1, spent, "expected the handle of"),
         (lambda k: new_moe(shmem, top_k=k), [2], 0, "2", "top_k is '2'"),
         (lambda k: new_moe(shmem, top_k=k), [2], 0, -2, "top_k is -2"),
         (lambda dtype: new_moe(shmem, dtype), [torch.half], 0, torch.int8, "dtype is torch.int8"),

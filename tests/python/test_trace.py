@@ -35,7 +35,8 @@ def traced_rank(path, rank, size, folder):
 
     shmem = start(rank, size, folder, IRIS_TRACE=str(path))
     data, flag = shmem.ones(1000), shmem.zeros(1, dtype=shmem._torch().int64)
-    time.sleep(0.3 * rank)
+    while rank == 1 and '"iris_all_reduce"' not in path.read_text():
+        time.sleep(0.01)  # a call shows before it has returned
     shmem.all_reduce(data)
     shmem.write(data, data.clone(), 1 - rank)
     shmem.signal(flag, 1, 1 - rank)
@@ -54,16 +55,16 @@ def test_the_ranks_share_one_timeline_that_shows_the_slow_one(tmp_path):
     run_processes(functools.partial(traced_rank, path), 2)
     ranks = events_by_title(path)
     assert sorted(ranks) == ["rank 0", "rank 1"]
-    quick, slow = ({event["name"]: event for event in ranks[title]} for title in sorted(ranks))
-    assert {"iris_wait_signal", "iris_barrier, team 1"} <= quick.keys()
-    assert quick["iris_write"]["args"] == {"bytes": 4000, "peer": 1}
-    first, last = quick["iris_all_reduce"], slow["iris_all_reduce"]
-    assert first["args"] == {"bytes": 4000}
-    assert first["ts"] < last["ts"] < first["ts"] + first["dur"] + 1000
+    quick, slow = ({(e["ph"], e["name"]): e for e in ranks[title]} for title in sorted(ranks))
+    assert ("B", "iris_barrier, team 1") in quick
+    assert quick["E", "iris_write"]["args"] == {"bytes": 4000, "peer": 1}
+    began, ended = quick["B", "iris_all_reduce"], quick["E", "iris_all_reduce"]
+    assert ended["args"] == {"bytes": 4000}
+    assert began["ts"] < slow["B", "iris_all_reduce"]["ts"] < ended["ts"] + 1000
     name = 'a "long" name, cut at 31 bytes\ufffd'
     ranges = [event for event in ranks["rank 0"] if event["name"] == name]
     assert len({event["tid"] for event in ranges}) == 4
-    assert all(event["ts"] > quick["iris_wait_signal"]["ts"] for event in ranges)
+    assert all(event["ts"] > quick["E", "iris_wait_signal"]["ts"] for event in ranges)
 
 
 def test_an_agents_transfers_are_traced(tmp_path, monkeypatch):

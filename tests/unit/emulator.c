@@ -182,7 +182,7 @@ Test(emulator, a_signal_reads_no_host_memory_if_no_transfer_is_on_its_way)
 Test(emulator, kernels_and_streams_leave_their_ranges_in_a_trace)
 {
     need("PTX among -Dnvidia_archs", "grep -q 'define NVIDIA' $BUILD/tests/emulator/targets");
-    EXPECT_RUN(0, "768 384 12",
+    EXPECT_RUN(0, "768 384 24",
                "IRIS_TRACE=trace $SOURCE/scripts/emulate --build $BUILD "
                "$BUILD/examples/gemm_all_reduce && python3 -c 'import json\n"
                "found = [e[\"ph\"] + e[\"name\"] for e in json.load(open(\"trace\"))]\n"

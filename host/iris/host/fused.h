@@ -111,7 +111,7 @@ IRIS_API iris_status iris_moe_combine(iris_context *ctx, iris_moe *moe, void *ds
  *
  * Sending a dispatch waits for no peer. Sending a combine waits for the peers' weights, so they may
  * go ahead, at any time after the dispatch while no combine is under way. The combine then takes
- * NULL for them. */
+ * NULL for them. If sending them fails, so does that combine on the other ranks. */
 IRIS_API iris_status iris_moe_dispatch_send(iris_context *ctx, iris_moe *moe,
                                             const iris_tokens *src, iris_stream stream);
 IRIS_API iris_status iris_moe_dispatch_receive(iris_context *ctx, iris_moe *moe,

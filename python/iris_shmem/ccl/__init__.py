@@ -88,6 +88,7 @@ class Namespace:
 
     def _finish(self, team: Collectives, async_op: bool) -> None:
         if not async_op:
+            team.synchronize()  # a rank that has refused the call does not come to the barrier
             team.barrier()
 
     def all_reduce_preamble(

@@ -1,6 +1,7 @@
 """The fused matrix multiplications of AMD's Iris. Each is collective, among ranks of one host.
 
-`bias` has one element for each row. Without `async_op`, a call also waits for the current stream.
+`bias` has one element for each row of a rank's product, to which it is added. Without `async_op`, a
+call also checks that the ranks agree on the sizes, and waits for the current stream.
 """
 
 from __future__ import annotations
@@ -29,8 +30,8 @@ def matmul_all_reduce(
     bias: Tensor | None = None,
 ) -> FusedWorkspace:
     """`C`, on the heap, becomes the sum of all ranks' `A @ B`, with the same bits on each."""
-    call = Call("matmul_all_reduce", shmem, C, A, B, bias, config or FusedConfig())
-    return call.reduce(async_op, workspace)
+    call = Call("matmul_all_reduce", shmem, C, A, B, bias, config or FusedConfig(), async_op)
+    return call.reduce(workspace)
 
 
 def matmul_reduce_scatter(
@@ -47,9 +48,9 @@ def matmul_reduce_scatter(
 
     Tiles count along the rows. Each rank has an equal run of them, and the last also has the rest.
     """
-    call = Call("matmul_reduce_scatter", shmem, C, A, B, bias, config or FusedConfig())
+    call = Call("matmul_reduce_scatter", shmem, C, A, B, bias, config or FusedConfig(), async_op)
     C.zero_()
-    return call.reduce(async_op, workspace)
+    return call.reduce(workspace)
 
 
 def all_gather_matmul(
@@ -64,8 +65,8 @@ def all_gather_matmul(
 ) -> FusedWorkspace:
     """Multiplies all ranks' `A_sharded`, which are on the heap, side by side with `B`."""
     config = config or FusedConfig()
-    call = Call("all_gather_matmul", shmem, output_tensor, A_sharded, B, bias, config)
-    call.launch(_kernels.gather_and_multiply, call.tiles, async_op)
+    call = Call("all_gather_matmul", shmem, output_tensor, A_sharded, B, bias, config, async_op)
+    call.launch(_kernels.gather_and_multiply, call.tiles)
     return workspace or FusedWorkspace(call.operation)
 
 
@@ -80,8 +81,10 @@ def matmul_all_gather(
     workspace: Workspace = None,
 ) -> FusedWorkspace:
     """`output_tensor`, on the heap, becomes all ranks' `A @ B`, one below the other."""
-    call = Call("matmul_all_gather", shmem, output_tensor, A, B, bias, config or FusedConfig())
-    call.launch(_kernels.multiply_and_gather, call.tiles, async_op)
+    call = Call(
+        "matmul_all_gather", shmem, output_tensor, A, B, bias, config or FusedConfig(), async_op
+    )
+    call.launch(_kernels.multiply_and_gather, call.tiles)
     return workspace or FusedWorkspace(call.operation)
 
 

@@ -187,6 +187,7 @@ def multiply_and_reduce(
         rows, columns = _place_of(tile, N, BM, BN)
         partial = tl.zeros((BM, BN), tl.float32)
         partial = _add_product(partial, a, b, rows, columns, sizes, None, BK, PRECISION)
+        partial = _with_bias(partial, bias, rows, M)
         slot = _slot(inbox, place, rank, RANKS, BM, BN)
         store(slot, partial.to(inbox.dtype.element_ty), rank, owner, bases)
         signal(arrived + tile, 1, rank, owner, bases, "add")
@@ -199,7 +200,7 @@ def multiply_and_reduce(
                 total += tl.load(_slot(inbox, place, sender, RANKS, BM, BN)).to(tl.float32)
             rows, columns = _place_of(tile, N, BM, BN)
             pointers, exist = _part(c, rows, columns, M, N)
-            summed = _with_bias(total, bias, rows, M).to(c[0].dtype.element_ty)
+            summed = total.to(c[0].dtype.element_ty)
             if SHARES:
                 _store_everywhere(pointers, summed, exist, rank, RANKS, bases)
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import weakref
@@ -11,12 +12,13 @@ import torch
 from torch import Tensor
 
 from .. import _kinds
-from .._errors import ArgumentError, UnsupportedError
+from .._errors import ArgumentError, Error, MismatchError, UnsupportedError
 from .._rows import ROW_TYPES, check
 from .._tensor_calls import has_gradient
 from . import _kernels
 from .config import FusedConfig, FusedWorkspace
 
+_DESCRIPTION_BYTES = 200
 _workspaces: weakref.WeakKeyDictionary[Any, FusedWorkspace] = weakref.WeakKeyDictionary()
 
 
@@ -29,17 +31,38 @@ class Call:
     b: Tensor
     bias: Tensor | None
     config: FusedConfig
+    async_op: bool = False
 
     def __post_init__(self) -> None:
+        """Afterwards the peers' operands are ready, and their outputs are free."""
+        shmem = self.shmem
+        is_in_stream = self.async_op and shmem.device != "cpu"
         try:
             self._check()
         except Exception:
-            _kinds.refuse(self.shmem._context, self.shmem._next_stream())
+            if is_in_stream:  # the peers go on to both of their barriers
+                _kinds.refuse(shmem._context, shmem._next_stream())
+                _kinds.refuse(shmem._context, shmem._next_stream())
+            else:
+                with contextlib.suppress(Error):
+                    self._agree("bad arguments, which its own error names")
             raise
-        self.shmem.stream_barrier()  # the peers' operands are ready, and their outputs are free
         self.sizes = (len(self.a), self.b.shape[1], self.a.shape[1])
         self.tile = (self.config.block_size_m, self.config.block_size_n)
         self.tiles = math.prod(-(-self.sizes[i] // self.tile[i]) for i in (0, 1))
+        if is_in_stream:
+            shmem.stream_barrier()
+        else:
+            shared = self.sizes if self.operation == "all_gather_matmul" else self.sizes[:2]
+            self._agree(f"{self.operation} of {shared} in tiles of {self.tile} of {self.a.dtype}")
+
+    def _agree(self, own: str) -> None:
+        self.shmem.synchronize()
+        every = self.shmem._context.host_all_gather(own.encode().ljust(_DESCRIPTION_BYTES))
+        for rank in range(self.shmem.num_ranks):
+            theirs = every[rank * _DESCRIPTION_BYTES :][:_DESCRIPTION_BYTES].decode().rstrip()
+            if theirs != own:
+                raise MismatchError(f"this rank has {own}, but rank {rank} has {theirs}")
 
     def _check(self) -> None:
         shmem, ranks = self.shmem, self.shmem.num_ranks
@@ -81,7 +104,7 @@ class Call:
         space.operation, space.shape, space.prepared = self.operation, self.sizes, True
         return space
 
-    def launch(self, kernel: Any, programs: int, async_op: bool, *others: Any) -> None:
+    def launch(self, kernel: Any, programs: int, *others: Any) -> None:
         shmem = self.shmem
         if self.tiles:
             kernel[(programs,)](
@@ -100,14 +123,14 @@ class Call:
             )
         torch.autograd.graph.increment_version(self.c)
         shmem.stream_barrier()
-        if not async_op:
+        if not self.async_op:
             shmem.synchronize()
 
-    def reduce(self, async_op: bool, workspace: FusedWorkspace | None) -> FusedWorkspace:
+    def reduce(self, workspace: FusedWorkspace | None) -> FusedWorkspace:
         space: Any = self.prepare(workspace)
         lag = min(self.shmem.get_cu_count(), self.tiles)  # by then, a tile has mostly arrived
         inbox, shares = space.aux_buffer.view(self.a.dtype), self.operation == "matmul_all_reduce"
         others = (inbox, space.locks, self.tiles, lag, shares)
-        self.launch(_kernels.multiply_and_reduce, self.tiles + lag, async_op, *others)
+        self.launch(_kernels.multiply_and_reduce, self.tiles + lag, *others)
         space.prepared = False
         return space  # type: ignore[no-any-return]
