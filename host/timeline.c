@@ -69,7 +69,7 @@ static iris_status calibrate(iris_context *root, iris_stream stream)
 {
     iris_timeline *timeline = &root->shared->timeline;
     IRIS_TRY(compare_clocks(root, stream));
-    if (root->driver->backend != &iris_hip_backend)
+    if (strcmp(root->driver->backend->name, "hip") != 0)
         return IRIS_OK;
     const iris_timeline first = *timeline;
     iris_sleep(SECONDS_TO_SEE_THE_RATE);

@@ -112,11 +112,18 @@ IRIS_FUNCTION void *iris_shared_memory(void)
 #define IRIS_GPU_ENTRY_(name, type) __attribute__((global)) IRIS_BOUNDS_ void name(const type copy)
 #endif
 
+/* For AMD, clang keeps a copy of arguments that are read in some hundreds of places. */
+#if defined(IRIS_NO_ARGS_COPY_) && defined(__AMDGCN__)
+#define IRIS_GPU_ARGS_(type) ((void)copy, (const type *)__builtin_amdgcn_kernarg_segment_ptr())
+#else
+#define IRIS_GPU_ARGS_(type) &copy
+#endif
+
 #define IRIS_KERNEL(name, type, args)                  \
     IRIS_FUNCTION void name##_body_(const type *args); \
     extern "C" IRIS_GPU_ENTRY_(name, type)             \
     {                                                  \
-        name##_body_(&copy);                           \
+        name##_body_(IRIS_GPU_ARGS_(type));            \
     }                                                  \
     IRIS_FUNCTION void name##_body_(const type *args __attribute__((unused)))
 

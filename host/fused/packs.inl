@@ -77,13 +77,19 @@ IRIS_FUNCTION void set_element(iris_vec16 *pack, uint32_t e, float value, iris_d
 /* What lies past the row's `end` is zero. */
 IRIS_FUNCTION iris_vec16 load_of_row(const char *row, uint64_t at, uint64_t end)
 {
-    iris_vec16 pack = {0, 0};
-    if (at + 16 <= end && (uintptr_t)row % 16 == 0)
-        return *(const iris_vec16 *)(const void *)(row + at);
-    IRIS_NO_UNROLL_
-    for (uint32_t i = 0; i < 16 && at + i < end; i += 2) {
-        add_bits(&pack, 8 * i, *(const half_word *)(const void *)(row + at + i));
+    uint64_t low = 0, high = 0;
+    if (at + 16 <= end && (uintptr_t)row % 16 == 0) {
+        const iris_vec16 whole = *(const iris_vec16 *)(const void *)(row + at);
+        low = whole.low;
+        high = whole.high;
+    } else {
+        IRIS_NO_UNROLL_
+        for (uint64_t i = end < at ? 0 : end - at < 16 ? end - at : 16; i; i -= 2) {
+            high = high << 16 | low >> 48;
+            low = low << 16 | *(const half_word *)(const void *)(row + at + i - 2);
+        }
     }
+    const iris_vec16 pack = {low, high};
     return pack;
 }
 
@@ -95,8 +101,9 @@ IRIS_FUNCTION void store_in_row(char *row, uint64_t at, uint64_t end, iris_vec16
     }
     IRIS_NO_UNROLL_
     for (uint32_t i = 0; i < 16 && at + i < end; i += 2) {
-        *(half_word *)(void *)(row + at + i) =
-            (uint16_t)((i < 8 ? pack.low : pack.high) >> 8 * i % 64);
+        *(half_word *)(void *)(row + at + i) = (uint16_t)pack.low;
+        pack.low = pack.low >> 16 | pack.high << 48;
+        pack.high >>= 16;
     }
 }
 

@@ -63,7 +63,10 @@ WAITS = {
 }
 WEAK_WAITS = [add(spin(weak)) for weak in weakened(ACQUIRE)]
 ENDLESS_WAIT = add(spin(ACQUIRE))
-WAIT_WITHOUT_CLOCK = add("dev.timeout_ = 0; *out = iris_wait_until(dev, p + i, IRIS_CMP_GE, v)")
+WAIT_WITHOUT_CLOCK = add(
+    "while (!iris_test(dev, p + i, IRIS_CMP_GE, v) && !iris_load32_("
+    "&dev.status_page_->rank_is_gone, IRIS_RELAXED, IRIS_SCOPE_SYSTEM)) continue"
+)
 
 FENCES = {call: add(between_marks(f"{call}(dev)", False)) for call in ("iris_fence", "iris_quiet")}
 WEAK_FENCES = [

@@ -48,7 +48,7 @@ def test_a_constructor_gives_what_pytorch_does(shmem, name, arguments, options):
     assert (tensor.dtype, tensor.stride()) == (expected.dtype, expected.stride())
     assert (tensor.requires_grad, tensor.is_leaf) == (expected.requires_grad, True)
     assert shmem.is_symmetric(tensor)
-    assert not shmem.is_symmetric(expected)
+    assert shmem.is_symmetric(expected) == (expected.numel() == 0)
 
 
 def test_memory_formats_are_kept(shmem):

@@ -30,7 +30,7 @@ typedef struct atomic_args {
 /* `top` has the highest bit set, so it is the least of a signed type and large in an unsigned
  * one. */
 #define DEFINE_INTEGER_CHECK(type, field, is_signed)                                    \
-    IRIS_FUNCTION void check_##field(const atomic_args *args)                           \
+    IRIS_KERNEL(check_##field, atomic_args, args)                                       \
     {                                                                                   \
         const type top = (type)((uint64_t)1 << (8 * sizeof(type) - 1));                 \
         APPLY(store, field, 12);                                                        \
@@ -52,7 +52,7 @@ DEFINE_INTEGER_CHECK(int64_t, i64, 1)
 DEFINE_INTEGER_CHECK(uint64_t, u64, 0)
 
 #define DEFINE_FLOAT_CHECK(field)                                                     \
-    IRIS_FUNCTION void check_##field(const atomic_args *args)                         \
+    IRIS_KERNEL(check_##field, atomic_args, args)                                     \
     {                                                                                 \
         APPLY(store, field, -1.5F);                                                   \
         EXPECT(APPLY(add, field, 0.25F) == -1.5F && APPLY(min, field, -2) == -1.25F); \
@@ -66,15 +66,8 @@ DEFINE_INTEGER_CHECK(uint64_t, u64, 0)
 DEFINE_FLOAT_CHECK(f32)
 DEFINE_FLOAT_CHECK(f64)
 
-IRIS_KERNEL(check_atomics, atomic_args, args)
+IRIS_KERNEL(check_evaluations, atomic_args, args)
 {
-    check_i32(args);
-    check_u32(args);
-    check_i64(args);
-    check_u64(args);
-    check_f32(args);
-    check_f64(args);
-
     int evaluations = 0;
     iris_atomic_add(args[evaluations++ * 0].dev, &args->at->u32, 1, args->peer);
     iris_atomic_add(args->dev, &args->at->u32 + evaluations++ * 0, 1, args->peer);
@@ -139,7 +132,13 @@ void atomics_give_the_old_value_and_the_right_new_one(world *w)
 {
     atomic_args args = {w->dev, allocate(w, sizeof(cells)), NULL, w->next, 0};
     args.wrong_line = allocate(w, 8);
-    LAUNCH(w, check_atomics, GRID(1, 1), args, NULL);
+    const iris_kernel *const checks[] = {&check_i32, &check_u32, &check_i64,        &check_u64,
+                                         &check_f32, &check_f64, &check_evaluations};
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        OK(iris_kernel_load(w->ctx, checks[i]));
+    OK(iris_barrier(w->ctx));
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        LAUNCH(w, *checks[i], GRID(1, 1), args, NULL);
     const uint64_t line = word_at(w, args.wrong_line, w->rank);
     if (line)
         fail_at(__FILE__, (int)line, "an atomic's result");

@@ -2,6 +2,7 @@
  * members tell their leader what they were called with, the leaders tell each other, and each gives
  * its members the outcome. A small call's data travels along; a large one's follows in steps. */
 #define IRIS_NO_ARGS_COPY_
+#define IRIS_MOST_THREADS_ IRIS_COLLECTIVE_GPU_THREADS
 
 #include "../../fused/norm.inl"
 #include "hierarchical_data.inl"
