@@ -274,18 +274,19 @@ void tokens_travel_as_fp8(world *w)
 void experts_send_and_receive_apart(world *w)
 {
     mixture m = new_mixture(w, NULL, options_of(7, 3, 40, 6, IRIS_BFLOAT16), 0);
+    uint64_t *has_sent = allocate(w, sizeof *has_sent);
     for (int round = 0; round < 4; round++) {
         upload_tokens(&m, round % 2 ? FULL : MIXED, round);
         const size_t count = m.tokens.count;
         const bool is_ahead = (round / 2 + w->rank) % 2;
         if (w->rank != 0)
-            OK(iris_barrier(w->ctx));
+            OK(iris_wait_signal(w->ctx, has_sent, IRIS_CMP_GT, (uint64_t)round, NULL));
         OK(iris_moe_dispatch_send(w->ctx, m.moe, &m.tokens, NULL));
         FAILS(dispatch(&m, NULL), IRIS_ERR_ARGUMENT, "sent, but not received");
         OK(iris_memset(w->ctx, (void *)m.tokens.data, 0xff, count * m.row_bytes, w->rank, NULL));
         OK(iris_memset(w->ctx, (void *)m.tokens.expert_ids, 1, count * 24, w->rank, NULL));
-        if (w->rank == 0)
-            OK(iris_barrier(w->ctx));
+        for (int rank = 1; rank < w->size && w->rank == 0; rank++)
+            OK(iris_write_signal(w->ctx, NULL, NULL, 0, has_sent, 1, IRIS_SIGNAL_ADD, rank, NULL));
         OK(iris_moe_dispatch_receive(w->ctx, m.moe, &m.routed, NULL));
         if (is_ahead)
             OK(iris_moe_send_weights(w->ctx, m.moe, m.weights, count, m.routed.handle, NULL));
@@ -330,7 +331,7 @@ void experts_replay_in_a_graph(world *w)
 /* Rank 1 is alone, and the others count down. */
 void each_team_has_its_own_experts(world *w)
 {
-    int ranks[8], count = 0;
+    int ranks[8] = {0}, count = 0;
     iris_context *team;
     for (int rank = w->size - 1; rank >= 0; rank--)
         if ((rank == 1) == (w->rank == 1))

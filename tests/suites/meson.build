@@ -6,20 +6,25 @@ built = [custom_target(output: 'built', command: ['touch', '@OUTPUT@'], depends:
 common = {'depends': built, 'timeout': 600}
 plain = {'MALLOC_PERTURB_': '0'}  # or Meson chooses a value at random
 
-# One test for each Python file. A new file is found when Meson next configures.
+# A new Python file is found when Meson next configures. Importing PyTorch takes seconds, so the
+# package's tests run in a few batches.
 test_python = find_program(root / 'scripts/test-python')
 pytest = find_program('pytest-3', required: false)
-foreach suite : ['codegen', 'python', 'compare']
-  found = run_command('find', root / 'tests' / suite, '-name', 'test_*.py', check: true)
-  foreach file : found.stdout().strip().split('\n')
-    if suite == 'python' and get_option('python') != ''
-      test(fs.stem(file), test_python, args: ['--built', file],
-           suite: suite, env: plain + {'PYTHON_BUILD': meson.project_build_root()},
-           depends: built + python_package, timeout: 600)
-    elif suite != 'python' and pytest.found()
-      test(fs.stem(file), pytest, args: ['-q', '-rs', '-p', 'no:cacheprovider', file], suite: suite,
-           env: plain, workdir: root, timeout: 600)
-    endif
+foreach suite : ['python', 'codegen', 'compare']
+  found = run_command('sh', '-c', 'ls "$0"/test_*.py', root / 'tests' / suite, check: true)
+  paths = found.stdout().strip().split('\n')
+  foreach batch : range(suite == 'python' and get_option('python') != '' ? 3 : 0)
+    chosen = []
+    foreach index : range(batch, paths.length(), 3)
+      chosen += paths[index]
+    endforeach
+    test('python/batch_@0@'.format(batch), test_python, args: ['--built', chosen], suite: suite,
+         env: plain + {'PYTHON_BUILD': meson.project_build_root()},
+         depends: built + python_package, timeout: 1800)
+  endforeach
+  foreach file : suite != 'python' and pytest.found() ? paths : []
+    test(fs.stem(file), pytest, args: ['-q', '-rs', '-p', 'no:cacheprovider', file], suite: suite,
+         env: plain, workdir: root, timeout: 600)
   endforeach
 endforeach
 

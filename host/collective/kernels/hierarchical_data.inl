@@ -190,8 +190,7 @@ IRIS_FUNCTION void ship(const span_args *args, thread_place me, char *to, char *
     const iris_device *dev = &args->call.dev;
     const iris_group team = IRIS_TARGET_CPU ? IRIS_THREAD : IRIS_WARP;
     sync_block(me);
-    FOR_EACH_OTHER_DOMAIN(domain, team)
-    {
+    FOR_EACH_OTHER_DOMAIN (domain, team) {
         const shipment exchange =
             fixed.bytes || !to ? fixed : shipment_for(args, domain, second_shot);
         iris_work_request_ work =
