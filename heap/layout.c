@@ -12,7 +12,7 @@ typedef struct placing {
 
 static bool belong_together(const placing *by, int a, int b)
 {
-    if (by->whole)
+    if (!by->alone)
         return by->whole->domain_of[by->root_ranks[a]] == by->whole->domain_of[by->root_ranks[b]];
     return a == b || (!by->alone[a] && !by->alone[b] &&
                       iris_same_host(&by->identities[a], &by->identities[b]));

@@ -7,11 +7,11 @@
 /* What a rank can use, and what it wants. */
 typedef struct iris_rank_request {
     uint64_t heap_size;
-    int full_teams;
     cpu_set_t binding;
     uint64_t near_devices; /* a bit for each device close to the binding */
     int wanted_device;     /* or -1 */
     int device_count;
+    int full_teams;
     char backend[8];
     bool maps_nobody;
     bool may_have_chosen_0;

@@ -247,8 +247,8 @@ static iris_status wait_for(iris_context *ctx, iris_message_id message, uint32_t
 
 iris_status iris_wait_message(iris_context *ctx, iris_message_id message)
 {
-    iris_stream stream;
-    uint32_t blocks;
+    iris_stream stream = NULL;
+    uint32_t blocks = 0;
     IRIS_TRY(iris_report(ctx, __func__, iris_check_context(ctx)));
     IRIS_TRY(iris_report(ctx, __func__, note_end(ctx, message, &stream, &blocks)));
     return IRIS_STREAM_CALL(wait_for(ctx, message, blocks, stream), 0, -1);

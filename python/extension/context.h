@@ -108,7 +108,7 @@ PyObject *iris_py_host_all_gather(PyObject *self, PyObject *mine);
 PyObject *iris_py_collective(PyObject *self, PyObject *const *args, Py_ssize_t count);
 
 PyObject *iris_py_all_reduce_rms_norm(PyObject *self, PyObject *args);
-PyObject *iris_py_create_experts(PyObject *self, PyObject *args);
+PyObject *iris_py_create_experts(PyObject *object, PyObject *args);
 
 PyObject *iris_py_start_message(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *iris_py_wait_message(PyObject *self, PyObject *id);

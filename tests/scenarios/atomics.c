@@ -132,12 +132,12 @@ void atomics_give_the_old_value_and_the_right_new_one(world *w)
 {
     atomic_args args = {w->dev, allocate(w, sizeof(cells)), NULL, w->next, 0};
     args.wrong_line = allocate(w, 8);
-    const iris_kernel *const checks[] = {&check_i32, &check_u32, &check_i64,        &check_u64,
-                                         &check_f32, &check_f64, &check_evaluations};
-    for (size_t i = 0; i < COUNT_OF(checks); i++)
+    const iris_kernel *const checks[] = {&check_i32, &check_u32, &check_i64,         &check_u64,
+                                         &check_f32, &check_f64, &check_evaluations, NULL};
+    for (size_t i = 0; checks[i]; i++)
         OK(iris_kernel_load(w->ctx, checks[i]));
     OK(iris_barrier(w->ctx));
-    for (size_t i = 0; i < COUNT_OF(checks); i++)
+    for (size_t i = 0; checks[i]; i++)
         LAUNCH(w, *checks[i], GRID(1, 1), args, NULL);
     const uint64_t line = word_at(w, args.wrong_line, w->rank);
     if (line)
@@ -195,8 +195,7 @@ void the_host_makes_every_atomic_on_any_rank(world *w)
         const uint64_t minus_two = wide ? UINT64_MAX - 1 : UINT32_MAX - 1;
         const iris_dtype real = wide ? IRIS_FLOAT64 : IRIS_FLOAT32;
         const struct {
-            iris_atomic_op op;
-            uint64_t value, expected, old;
+            uint64_t op, value, expected, old;
             bool is_unsigned;
         } steps[] = {
             {IRIS_ATOMIC_STORE, 12},
@@ -214,8 +213,8 @@ void the_host_makes_every_atomic_on_any_rank(world *w)
             {IRIS_ATOMIC_XCHG, bits_of(1.5, real), 0, 4},
         };
         for (size_t i = 0; i < COUNT_OF(steps); i++)
-            CHECK(host_atomic(w, steps[i].op, integers[steps[i].is_unsigned][wide], words + wide,
-                              steps[i].value, steps[i].expected) == steps[i].old);
+            CHECK(host_atomic(w, (iris_atomic_op)steps[i].op, integers[steps[i].is_unsigned][wide],
+                              words + wide, steps[i].value, steps[i].expected) == steps[i].old);
         CHECK(host_atomic(w, IRIS_ATOMIC_ADD, real, words + wide, bits_of(-4, real), 0) ==
               bits_of(1.5, real));
         CHECK(host_atomic(w, IRIS_ATOMIC_MIN, real, words + wide, bits_of(-3, real), 0) ==

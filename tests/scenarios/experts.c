@@ -150,7 +150,7 @@ static void expect_fp8(const mixture *m, const iris_e4m3 *row, const float *scal
             CHECK(row[i].bits == iris_float_to_e4m3(value * (1 / scales[group])).bits);
             largest = fmaxf(largest, fabsf(value));
         }
-        CHECK(scales[group] > 0 && (!largest || scales[group] == largest * (1.0F / 448)));
+        CHECK(scales[group] > 0 && (largest == 0 || scales[group] == largest * (1.0F / 448)));
     }
 }
 

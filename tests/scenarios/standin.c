@@ -162,7 +162,8 @@ static int open_own_handle(iris_context *ctx, void *argument)
     char *heap = iris_get_device(ctx).heap_;
     find_call(is_cuda() ? "cuPointerGetAttribute" : "hipMemGetAddressRange",
               is_cuda() ? (void *)&ask_cuda : (void *)&ask_hip);
-    CHECK((is_cuda() ? ask_cuda(&base, range_start, heap) : ask_hip(&base, &size, heap)) == 0);
+    CHECK(ask_cuda ? ask_cuda(&base, range_start, heap) == 0
+                   : ask_hip && ask_hip(&base, &size, heap) == 0);
     (void)argument;
     find_call(is_cuda() ? "cuIpcGetMemHandle" : "hipIpcGetMemHandle", &export_handle);
     find_call(is_cuda() ? "cuIpcOpenMemHandle_v2" : "hipIpcOpenMemHandle", &open_handle);
