@@ -66,7 +66,7 @@ if criterion.found()
   unit_sources = []
   network_tests = ucx.found() ? ['across_hosts', 'devices', 'network'] : []
   foreach name : ['abi', 'agents', 'allocator', 'bench', 'collective_counts', 'copy', 'drivers',
-                  'emulator', 'half', 'install', 'placement', 'programs', 'race_check',
+                  'emulator', 'half', 'install', 'placement', 'programs', 'race_check', 'reduce',
                   'settings', 'shell', 'standin', 'store_policy', 'stream'] + network_tests
     unit_sources += files('unit' / name + '.c')
   endforeach

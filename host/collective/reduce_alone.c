@@ -1,9 +1,181 @@
-/* The reductions for one CPU thread. They are plain loops over a tile that stays in the first-level
- * cache, which compilers vectorise well. */
+/* The reductions for one CPU thread. They take two operands at a time, in plain loops over a tile
+ * that stays in the first-level cache. Compilers vectorise those, and give up on anything richer.
+ */
 #include "host/collective/kernels/arithmetic.inl"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #define TILE_BYTES 1024
 #define BITS uint8_t
+
+/* The loops are so short that counting their rounds takes half of their time. Clang unrolls them.
+ */
+#ifdef __clang__
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 4")
+#endif
+
+/* Without `second`, it only finishes `first`. */
+typedef void combine_fn(const void *first, const void *second, size_t bytes, int divisor, void *out,
+                        void *also);
+
+#define DEFINE_COMBINE(name, attributes, T, A, combine, finish)                                   \
+    attributes static void name(const void *first, const void *second, size_t bytes,              \
+                                __attribute__((unused)) int divisor, void *out, void *also)       \
+    {                                                                                             \
+        if (!second) {                                                                            \
+            FOR_EACH_IN_TILE (bytes / sizeof(T))                                                  \
+                ((T *)out)[e] = ((T *)also)[e] = finish(T, ((const T *)first)[e], divisor);       \
+            return;                                                                               \
+        }                                                                                         \
+        UNROLLED                                                                                  \
+        FOR_EACH_IN_TILE (bytes / sizeof(T)) {                                                    \
+            const A a = ((const T *)first)[e], b = ((const T *)second)[e], total = combine(a, b); \
+            ((T *)out)[e] = ((T *)also)[e] = (T)finish(A, total, divisor);                        \
+        }                                                                                         \
+    }
+
+#define DEFINE_COMBINES(name, T, A, widen, combine, finish, ...) \
+    DEFINE_COMBINE(name##_plain, , T, A, combine, finish)        \
+    DEFINE_COMBINE(name##_wide, IRIS_WIDE_, T, A, combine, finish)
+IRIS_NATIVE_REDUCERS(DEFINE_COMBINES)
+
+#define COMBINES(name, ...) [iris_reducer_##name] = {name##_plain, name##_wide},
+static combine_fn *const combiners[][2] = {IRIS_NATIVE_REDUCERS(COMBINES)};
+
+/* A float of fewer than 32 bits, which is combined as one of 32. */
+typedef struct narrow_type {
+    void (*widen)(float *to, const void *from, size_t count);
+    void (*narrow)(void *to, const float *from, size_t count);
+} narrow_type;
+
+#define DEFINE_CONVERSIONS(name, attributes, type, round)                           \
+    attributes static void widen_##name(float *to, const void *from, size_t count)  \
+    {                                                                               \
+        UNROLLED                                                                    \
+        FOR_EACH_IN_TILE (count)                                                    \
+            to[e] = iris_##type##_to_float(((const iris_##type *)from)[e]);         \
+    }                                                                               \
+    attributes static void narrow_##name(void *to, const float *from, size_t count) \
+    {                                                                               \
+        UNROLLED                                                                    \
+        FOR_EACH_IN_TILE (count)                                                    \
+            ((iris_##type *)to)[e] = round(from[e]);                                \
+    }
+
+/* The one NaN that a reduction gives needs no case of its own. */
+IRIS_FUNCTION iris_bf16 round_to_bf16(float value)
+{
+    const uint32_t bits = iris_bits_of_float_(value);
+    return (iris_bf16){(uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+DEFINE_CONVERSIONS(e4m3_plain, , e4m3, iris_float_to_e4m3)
+DEFINE_CONVERSIONS(e5m2_plain, , e5m2, iris_float_to_e5m2)
+DEFINE_CONVERSIONS(fp16_plain, , fp16, iris_float_to_fp16)
+DEFINE_CONVERSIONS(bf16_plain, , bf16, round_to_bf16)
+DEFINE_CONVERSIONS(e4m3_wide, IRIS_WIDE_, e4m3, iris_float_to_e4m3)
+DEFINE_CONVERSIONS(e5m2_wide, IRIS_WIDE_, e5m2, iris_float_to_e5m2)
+DEFINE_CONVERSIONS(bf16_wide, IRIS_WIDE_, bf16, round_to_bf16)
+
+#ifdef __x86_64__
+/* Every CPU with AVX2 converts fp16 itself, but compilers do not find those instructions. */
+#define HAS_WIDE() __builtin_cpu_supports("avx2")
+
+__attribute__((target("f16c"))) static void widen_fp16_wide(float *to, const void *from,
+                                                            size_t count)
+{
+    const iris_fp16 *halves = from;
+    size_t e = 0;
+    UNROLLED
+    for (; e + 8 <= count; e += 8)
+        _mm256_storeu_ps(to + e, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + e))));
+    for (; e < count; e++)
+        to[e] = _cvtsh_ss(halves[e].bits);
+}
+
+__attribute__((target("f16c"))) static void narrow_fp16_wide(void *to, const float *from,
+                                                             size_t count)
+{
+    iris_fp16 *halves = to;
+    size_t e = 0;
+    UNROLLED
+    for (; e + 8 <= count; e += 8)
+        _mm_storeu_si128((void *)(halves + e),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + e), _MM_FROUND_TO_NEAREST_INT));
+    for (; e < count; e++)
+        halves[e] = iris_float_to_fp16(from[e]);
+}
+#else
+#define HAS_WIDE() 0
+DEFINE_CONVERSIONS(fp16_wide, , fp16, iris_float_to_fp16)
+#endif
+
+#define CONVERSIONS(type)                              \
+    {                                                  \
+        {widen_##type##_plain, narrow_##type##_plain}, \
+        {                                              \
+            widen_##type##_wide, narrow_##type##_wide  \
+        }                                              \
+    }
+/* In the order of IRIS_NARROW_REDUCERS. */
+static const narrow_type narrow_types[][2] = {CONVERSIONS(e4m3), CONVERSIONS(e5m2),
+                                              CONVERSIONS(fp16), CONVERSIONS(bf16)};
+
+typedef struct method {
+    combine_fn *partial, *last; /* only the last step of an average divides */
+    const narrow_type *type;    /* or NULL */
+} method;
+
+static method method_for(int code)
+{
+    const int is_wide = HAS_WIDE() != 0, ops = iris_reducer_sum_e5m2 - iris_reducer_sum_e4m3;
+    const narrow_type *type = NULL;
+    if (code >= iris_reducer_sum_e4m3) {
+        type = &narrow_types[(code - iris_reducer_sum_e4m3) / ops][is_wide];
+        code = iris_reducer_sum_fp32 + (code - iris_reducer_sum_e4m3) % ops;
+    }
+    const int partial = code == iris_reducer_average_fp32   ? iris_reducer_sum_fp32
+                        : code == iris_reducer_average_fp64 ? iris_reducer_sum_fp64
+                                                            : code;
+    return (method){combiners[partial][is_wide], combiners[code][is_wide], type};
+}
+
+IRIS_FUNCTION const void *operand(const method *how, const char *input, size_t count, float *room)
+{
+    if (!how->type)
+        return input;
+    how->type->widen(room, input, count);
+    return room;
+}
+
+/* At most a tile, unless two inputs need no conversion. */
+IRIS_FUNCTION void reduce_part(const iris_reduction *work, const method *how, size_t at,
+                               size_t bytes, void *out, void *also)
+{
+    _Alignas(64) float totals[TILE_BYTES], next[TILE_BYTES];
+    const size_t count = how->type ? bytes / work->reducer.element_bytes : 0;
+    const size_t widened = how->type ? count * sizeof(float) : bytes;
+    const int divisor = (int)work->reducer.divisor, last = work->inputs - 1;
+    const void *first = operand(how, work->from[0] + at, count, totals);
+    for (int input = 1; input < last; input++, first = totals)
+        how->partial(first, operand(how, work->from[input] + at, count, next), widened, divisor,
+                     totals, totals);
+    const void *second = last ? operand(how, work->from[last] + at, count, next) : NULL;
+    if (!how->type) {
+        how->last(first, second, bytes, divisor, out, also);
+        return;
+    }
+    how->last(first, second, widened, divisor, totals, totals);
+    how->type->narrow(out, totals, count);
+    if (also != out)
+        memcpy(also, out, bytes);
+}
 
 /* `to` is aligned to 16. */
 IRIS_FUNCTION void stream_tile(char *to, const char *tile)
@@ -12,69 +184,23 @@ IRIS_FUNCTION void stream_tile(char *to, const char *tile)
         iris_stream128_(to + at, *(const iris_vec16 *)(const void *)(tile + at));
 }
 
-/* GCC does not vectorise a chain of assignments of structs. */
-#define STORE_TWICE(T, value) \
-    const T result = value;   \
-    ((T *)out)[e] = result;   \
-    ((T *)also)[e] = result
-
-/* Combines a tile, or all of two inputs, into `out` and `also`. */
-typedef void combine_fn(const iris_reduction *work, size_t at, size_t bytes, void *out, void *also);
-
-#define DEFINE_LOOPS(name, attributes, T, A, widen, combine, finish, narrow)                    \
-    attributes static void name(const iris_reduction *work, size_t at, size_t bytes, void *out, \
-                                void *also)                                                     \
-    {                                                                                           \
-        const size_t count = bytes / sizeof(T);                                                 \
-        const int divisor __attribute__((unused)) = (int)work->reducer.divisor;                 \
-        const T *first = (const T *)(const void *)(work->from[0] + at);                         \
-        if (work->inputs == 2) {                                                                \
-            const T *second = (const T *)(const void *)(work->from[1] + at);                    \
-            FOR_EACH_IN_TILE (count) {                                                          \
-                const A a = widen(first[e]), b = widen(second[e]), total = combine(a, b);       \
-                STORE_TWICE(T, narrow(finish(A, total, divisor)));                              \
-            }                                                                                   \
-            return;                                                                             \
-        }                                                                                       \
-        _Alignas(64) A totals[TILE_BYTES / sizeof(T)];                                          \
-        FOR_EACH_IN_TILE (count)                                                                \
-            totals[e] = widen(first[e]);                                                        \
-        for (int input = 1; input < work->inputs; input++) {                                    \
-            const T *next = (const T *)(const void *)(work->from[input] + at);                  \
-            FOR_EACH_IN_TILE (count) {                                                          \
-                const A a = totals[e], b = widen(next[e]);                                      \
-                totals[e] = combine(a, b);                                                      \
-            }                                                                                   \
-        }                                                                                       \
-        FOR_EACH_IN_TILE (count) {                                                              \
-            STORE_TWICE(T, narrow(finish(A, totals[e], divisor)));                              \
-        }                                                                                       \
-    }
-
-#define DEFINE_BOTH(name, T, A, widen, combine, finish, narrow, use)    \
-    DEFINE_LOOPS(name##_narrow, , T, A, widen, combine, finish, narrow) \
-    DEFINE_LOOPS(name##_wide, IRIS_WIDE_, T, A, widen, combine, finish, narrow)
-IRIS_REDUCERS(DEFINE_BOTH)
-
-#define BOTH(name, ...) {name##_narrow, name##_wide},
-static combine_fn *const combiners[][2] = {IRIS_REDUCERS(BOTH)};
-
 void iris_reduce_alone(const iris_reduction *work)
 {
-    combine_fn *combine = combiners[work->reducer.code][IRIS_HAS_WIDE_() != 0];
-    const int in_one_pass = work->inputs == 2 && work->outputs <= 2 && !work->streaming;
+    const method how = method_for(work->reducer.code);
+    const int in_one_pass =
+        work->inputs == 2 && work->outputs <= 2 && !work->streaming && !how.type;
     const size_t step = in_one_pass ? work->bytes : TILE_BYTES;
     for (size_t at = 0; at < work->bytes; at += step) {
         const size_t bytes = work->bytes - at < step ? work->bytes - at : step;
         _Alignas(64) char tile[TILE_BYTES];
         if (work->streaming && bytes == TILE_BYTES) {
-            combine(work, at, bytes, tile, tile);
+            reduce_part(work, &how, at, bytes, tile, tile);
             for (int output = 0; output < work->outputs; output++)
                 stream_tile(work->to[output] + at, tile);
             continue;
         }
-        combine(work, at, bytes, work->to[0] + at, work->to[work->outputs > 1] + at);
+        reduce_part(work, &how, at, bytes, work->to[0] + at, work->to[work->outputs > 1] + at);
         for (int output = 2; output < work->outputs; output++)
-            __builtin_memcpy(work->to[output] + at, work->to[0] + at, bytes);
+            memcpy(work->to[output] + at, work->to[0] + at, bytes);
     }
 }

@@ -1,4 +1,4 @@
-"""The arithmetic of one CPU thread uses whole vectors. Without them it is several times slower."""
+"""The arithmetic of one CPU thread uses whole vectors. Without them it is many times slower."""
 
 import platform
 import re
@@ -10,14 +10,13 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 instructions")
-def test_sums_of_narrow_floats_are_rounded_in_vectors():
-    command = ["gcc", "-std=c11", "-O3", "-S", "-I.", "-Idevice", "-Ihost", "-o", "-"]
-    code = subprocess.check_output(
-        [*command, "host/collective/reduce_alone.c"], cwd=SOURCE, text=True
-    )
-    for dtype in ("fp16", "bf16"):
-        body = re.search(rf"^sum_{dtype}_wide:(.*?)\.size", code, re.S | re.M)[1]
-        loops = re.split(r"^\.L\d+:", body, flags=re.M)
-        # One loop narrows the sums of two inputs, and another those of more.
-        assert sum(bool(re.search(r"vpack.*ymm", loop)) for loop in loops) >= 2, dtype
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the loops for AVX2")
+def test_every_loop_of_a_reduction_is_vectorised():
+    command = ["gcc", "-std=c11", "-O3", "-S", "-I.", "-Idevice", "-Ihost", "-o", "/dev/null"]
+    command += ["-fdump-tree-vect-missed=stdout", "host/collective/reduce_alone.c"]
+    report = subprocess.check_output(command, cwd=SOURCE, text=True)
+    names_and_notes = re.split(r"^;; Function (\w+)", report, flags=re.M)[1:]
+    notes = dict(zip(names_and_notes[::2], names_and_notes[1::2], strict=True))
+    assert {"sum_8_wide", "max_fp32_wide", "narrow_bf16_wide"} <= notes.keys()
+    scalar = {name for name in notes if name.endswith("_wide") and "couldn't vect" in notes[name]}
+    assert scalar == {"widen_fp16_wide", "narrow_fp16_wide"}  # they name their instructions

@@ -21,20 +21,25 @@
     X(average_##name, T, A, widen, SUM, DIVIDED, narrow, use)         \
     X(product_##name, T, A, widen, PRODUCT, ONE_NAN, narrow, RARE)
 
-#define IRIS_REDUCERS(X)                                                                           \
-    IRIS_INTEGER_REDUCERS(X, 8, uint32_t)                                                          \
-    IRIS_INTEGER_REDUCERS(X, 16, uint32_t)                                                         \
-    IRIS_INTEGER_REDUCERS(X, 32, uint32_t)                                                         \
-    IRIS_INTEGER_REDUCERS(X, 64, uint64_t)                                                         \
-    X(bit_and, BITS, BITS, AS_IS, BIT_AND, KEPT, AS_IS, RARE)                                      \
-    X(bit_or, BITS, BITS, AS_IS, BIT_OR, KEPT, AS_IS, RARE)                                        \
-    X(bit_xor, BITS, BITS, AS_IS, BIT_XOR, KEPT, AS_IS, RARE)                                      \
+#define IRIS_NATIVE_REDUCERS(X)                                      \
+    IRIS_INTEGER_REDUCERS(X, 8, uint32_t)                            \
+    IRIS_INTEGER_REDUCERS(X, 16, uint32_t)                           \
+    IRIS_INTEGER_REDUCERS(X, 32, uint32_t)                           \
+    IRIS_INTEGER_REDUCERS(X, 64, uint64_t)                           \
+    X(bit_and, BITS, BITS, AS_IS, BIT_AND, KEPT, AS_IS, RARE)        \
+    X(bit_or, BITS, BITS, AS_IS, BIT_OR, KEPT, AS_IS, RARE)          \
+    X(bit_xor, BITS, BITS, AS_IS, BIT_XOR, KEPT, AS_IS, RARE)        \
+    IRIS_FLOAT_REDUCERS(X, fp32, float, float, AS_IS, AS_IS, COMMON) \
+    IRIS_FLOAT_REDUCERS(X, fp64, double, double, AS_IS, AS_IS, RARE)
+
+/* These are accumulated in float. */
+#define IRIS_NARROW_REDUCERS(X)                                                                    \
     IRIS_FLOAT_REDUCERS(X, e4m3, iris_e4m3, float, iris_e4m3_to_float, iris_float_to_e4m3, RARE)   \
     IRIS_FLOAT_REDUCERS(X, e5m2, iris_e5m2, float, iris_e5m2_to_float, iris_float_to_e5m2, RARE)   \
     IRIS_FLOAT_REDUCERS(X, fp16, iris_fp16, float, iris_fp16_to_float, iris_float_to_fp16, COMMON) \
-    IRIS_FLOAT_REDUCERS(X, bf16, iris_bf16, float, iris_bf16_to_float, iris_float_to_bf16, COMMON) \
-    IRIS_FLOAT_REDUCERS(X, fp32, float, float, AS_IS, AS_IS, COMMON)                               \
-    IRIS_FLOAT_REDUCERS(X, fp64, double, double, AS_IS, AS_IS, RARE)
+    IRIS_FLOAT_REDUCERS(X, bf16, iris_bf16, float, iris_bf16_to_float, iris_float_to_bf16, COMMON)
+
+#define IRIS_REDUCERS(X) IRIS_NATIVE_REDUCERS(X) IRIS_NARROW_REDUCERS(X)
 
 #define IRIS_REDUCER_CODE(name, ...) iris_reducer_##name,
 enum iris_reducer_code {
