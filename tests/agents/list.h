@@ -68,9 +68,9 @@ SCENARIO(an_old_incarnation_cannot_invalidate_its_successor, 0, 0)
 SCENARIO(a_port_in_use_is_an_error_and_a_freed_one_is_not, 0, 0)
 SCENARIO(a_listener_may_be_on_ipv6, 0, 0)
 SCENARIO(an_absent_or_silent_listener_is_an_error, 0, 0)
-SCENARIO(garbage_from_a_server_is_an_error, 1, 0)
-SCENARIO(broken_clients_at_the_listener_harm_nobody, 1, 0)
-SCENARIO(broken_clients_at_the_agents_socket_harm_nobody, 1, ONE_HOST)
+SCENARIO(garbage_from_a_server_is_an_error, 1, KEYLESS)
+SCENARIO(broken_clients_at_the_listener_harm_nobody, 1, KEYLESS)
+SCENARIO(broken_clients_at_the_agents_socket_harm_nobody, 1, ONE_HOST | KEYLESS)
 
 /* descriptors.c */
 GPU_SCENARIO(blocks_go_by_address_or_by_name_and_offset, 1, 0)

@@ -16,6 +16,7 @@ enum trait {
     LARGE = 8, /* too large for a sanitizer or a stand-in */
     READS_LOG = 16,
     CONTAINERS = 32, /* the namespaces of OWN_HOSTS, without a network between agents */
+    KEYLESS = 64,    /* its mock listener knows no key */
     /* With any of these, it chooses its own network, so IRIS_TRANSPORT=ucx adds nothing. */
     KEYS = 1 << 8,
     NETWORK = 1 << 9,
@@ -97,6 +98,8 @@ static int run_if_it_suits(const scenario *chosen)
         skip(has_gpu() ? "it is about the cpu backend" : "it needs a GPU backend");
     if (chosen->traits & ONE_HOST && over_network())
         skip("it is about one host");
+    if (chosen->traits & KEYLESS && getenv("IRIS_AGENT_KEY_FILE"))
+        skip("it is about agents without a key");
     if (chosen->traits & LARGE && small_run)
         skip("it is too large for this run");
     const unsigned needs = chosen->traits & (KEYS | NETWORK | OWN_HOSTS);
