@@ -86,7 +86,7 @@ def measure(rank: int, store: str) -> None:
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
     with iris_shmem.iris(backend="cpu") as shmem, torch.inference_mode():
         for tokens in TOKENS:
-            for dtype in (torch.bfloat16, torch.float32):
+            for dtype in (torch.bfloat16, torch.float16, torch.float32):
                 measure_shape(shmem, tokens, dtype)
     dist.destroy_process_group()
 

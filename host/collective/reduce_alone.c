@@ -1,24 +1,13 @@
 /* The reductions for one CPU thread. They take two operands at a time, in plain loops over a tile
  * that stays in the first-level cache. Compilers vectorise those, and give up on anything richer.
  */
+#include "host/collective/fp16.h"
 #include "host/collective/kernels/arithmetic.inl"
 
 #include <string.h>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #define TILE_BYTES 1024
 #define BITS uint8_t
-
-/* The loops are so short that counting their rounds takes half of their time. Clang unrolls them.
- */
-#ifdef __clang__
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 4")
-#endif
 
 /* Without `second`, it only finishes `first`. */
 typedef void combine_fn(const void *first, const void *second, size_t bytes, int divisor, void *out,
@@ -33,7 +22,7 @@ typedef void combine_fn(const void *first, const void *second, size_t bytes, int
                 ((T *)out)[e] = ((T *)also)[e] = finish(T, ((const T *)first)[e], divisor);       \
             return;                                                                               \
         }                                                                                         \
-        UNROLLED                                                                                  \
+        UNROLL_TILE                                                                               \
         FOR_EACH_IN_TILE (bytes / sizeof(T)) {                                                    \
             const A a = ((const T *)first)[e], b = ((const T *)second)[e], total = combine(a, b); \
             ((T *)out)[e] = ((T *)also)[e] = (T)finish(A, total, divisor);                        \
@@ -57,13 +46,13 @@ typedef struct narrow_type {
 #define DEFINE_CONVERSIONS(name, attributes, type, round)                           \
     attributes static void widen_##name(float *to, const void *from, size_t count)  \
     {                                                                               \
-        UNROLLED                                                                    \
+        UNROLL_TILE                                                                 \
         FOR_EACH_IN_TILE (count)                                                    \
             to[e] = iris_##type##_to_float(((const iris_##type *)from)[e]);         \
     }                                                                               \
     attributes static void narrow_##name(void *to, const float *from, size_t count) \
     {                                                                               \
-        UNROLLED                                                                    \
+        UNROLL_TILE                                                                 \
         FOR_EACH_IN_TILE (count)                                                    \
             ((iris_##type *)to)[e] = round(from[e]);                                \
     }
@@ -77,44 +66,10 @@ IRIS_FUNCTION iris_bf16 round_to_bf16(float value)
 
 DEFINE_CONVERSIONS(e4m3_plain, , e4m3, iris_float_to_e4m3)
 DEFINE_CONVERSIONS(e5m2_plain, , e5m2, iris_float_to_e5m2)
-DEFINE_CONVERSIONS(fp16_plain, , fp16, iris_float_to_fp16)
 DEFINE_CONVERSIONS(bf16_plain, , bf16, round_to_bf16)
 DEFINE_CONVERSIONS(e4m3_wide, IRIS_WIDE_, e4m3, iris_float_to_e4m3)
 DEFINE_CONVERSIONS(e5m2_wide, IRIS_WIDE_, e5m2, iris_float_to_e5m2)
 DEFINE_CONVERSIONS(bf16_wide, IRIS_WIDE_, bf16, round_to_bf16)
-
-#ifdef __x86_64__
-/* Every CPU with AVX2 converts fp16 itself, but compilers do not find those instructions. */
-#define HAS_WIDE() __builtin_cpu_supports("avx2")
-
-__attribute__((target("f16c"))) static void widen_fp16_wide(float *to, const void *from,
-                                                            size_t count)
-{
-    const iris_fp16 *halves = from;
-    size_t e = 0;
-    UNROLLED
-    for (; e + 8 <= count; e += 8)
-        _mm256_storeu_ps(to + e, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + e))));
-    for (; e < count; e++)
-        to[e] = _cvtsh_ss(halves[e].bits);
-}
-
-__attribute__((target("f16c"))) static void narrow_fp16_wide(void *to, const float *from,
-                                                             size_t count)
-{
-    iris_fp16 *halves = to;
-    size_t e = 0;
-    UNROLLED
-    for (; e + 8 <= count; e += 8)
-        _mm_storeu_si128((void *)(halves + e),
-                         _mm256_cvtps_ph(_mm256_loadu_ps(from + e), _MM_FROUND_TO_NEAREST_INT));
-    for (; e < count; e++)
-        halves[e] = iris_float_to_fp16(from[e]);
-}
-#else
-#define HAS_WIDE() 0
-DEFINE_CONVERSIONS(fp16_wide, , fp16, iris_float_to_fp16)
-#endif
 
 #define CONVERSIONS(type)                              \
     {                                                  \
@@ -124,8 +79,11 @@ DEFINE_CONVERSIONS(fp16_wide, , fp16, iris_float_to_fp16)
         }                                              \
     }
 /* In the order of IRIS_NARROW_REDUCERS. */
-static const narrow_type narrow_types[][2] = {CONVERSIONS(e4m3), CONVERSIONS(e5m2),
-                                              CONVERSIONS(fp16), CONVERSIONS(bf16)};
+static const narrow_type narrow_types[][2] = {
+    CONVERSIONS(e4m3),
+    CONVERSIONS(e5m2),
+    {{iris_widen_fp16, iris_narrow_fp16}, {iris_widen_fp16, iris_narrow_fp16}},
+    CONVERSIONS(bf16)};
 
 typedef struct method {
     combine_fn *partial, *last; /* only the last step of an average divides */
@@ -134,7 +92,7 @@ typedef struct method {
 
 static method method_for(int code)
 {
-    const int is_wide = HAS_WIDE() != 0, ops = iris_reducer_sum_e5m2 - iris_reducer_sum_e4m3;
+    const int is_wide = IRIS_HAS_WIDE_() != 0, ops = iris_reducer_sum_e5m2 - iris_reducer_sum_e4m3;
     const narrow_type *type = NULL;
     if (code >= iris_reducer_sum_e4m3) {
         type = &narrow_types[(code - iris_reducer_sum_e4m3) / ops][is_wide];

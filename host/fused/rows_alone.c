@@ -1,4 +1,5 @@
 /* The same arithmetic for one CPU thread, as plain loops over a tile, which compilers vectorise. */
+#include "host/collective/fp16.h"
 #include "host/collective/kernels/float_mode.inl"
 #include "host/fused/packs.inl"
 
@@ -6,19 +7,39 @@
 
 #define TILE 256
 
-IRIS_FUNCTION float load(const char *row, size_t e, iris_dtype dtype)
+/* The loops see a tile of fp16 as floats, in a `room` of their own. */
+IRIS_FUNCTION const char *to_read(const char *tile, size_t count, float *room, iris_dtype dtype)
 {
-    return widened(dtype == IRIS_FLOAT32 ? ((const iris_word32_ *)(const void *)row)[e]
-                                         : ((const half_word *)(const void *)row)[e],
-                   dtype);
+    if (dtype != IRIS_FLOAT16)
+        return tile;
+    iris_widen_fp16(room, tile, count);
+    return (const char *)room;
 }
 
-IRIS_FUNCTION void store(char *row, size_t e, float value, iris_dtype dtype)
+IRIS_FUNCTION char *to_write(char *tile, float *room, iris_dtype dtype)
 {
-    if (dtype == IRIS_FLOAT32)
-        ((iris_word32_ *)(void *)row)[e] = narrowed(value, dtype);
+    return dtype == IRIS_FLOAT16 ? (char *)room : tile;
+}
+
+IRIS_FUNCTION void write_back(char *tile, size_t count, const float *room, iris_dtype dtype)
+{
+    if (dtype == IRIS_FLOAT16)
+        iris_narrow_fp16(tile, room, count);
+}
+
+IRIS_FUNCTION float load(const char *tile, size_t e, iris_dtype dtype)
+{
+    return dtype == IRIS_BFLOAT16
+               ? widened(((const half_word *)(const void *)tile)[e], dtype)
+               : iris_float_of_bits_(((const iris_word32_ *)(const void *)tile)[e]);
+}
+
+IRIS_FUNCTION void store(char *tile, size_t e, float value, iris_dtype dtype)
+{
+    if (dtype == IRIS_BFLOAT16)
+        ((half_word *)(void *)tile)[e] = (uint16_t)narrowed(value, dtype);
     else
-        ((half_word *)(void *)row)[e] = (uint16_t)narrowed(value, dtype);
+        ((iris_word32_ *)(void *)tile)[e] = iris_bits_of_float_(value);
 }
 
 IRIS_FUNCTION size_t in_tile(size_t at, size_t end, iris_dtype dtype)
@@ -30,13 +51,13 @@ IRIS_FUNCTION void sum_rows(const iris_row_sum *sum, iris_dtype dtype)
 {
     for (size_t at = sum->begin; at < sum->end; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, sum->end, dtype);
-        _Alignas(64) float totals[TILE];
+        _Alignas(64) float totals[TILE], room[TILE];
         char *to = sum->to + at;
         bool is_first = true;
         for (uint32_t input = 0; input < sum->inputs; input++) {
             if (!sum->from[input])
                 continue;
-            const char *row = sum->from[input] + at;
+            const char *row = to_read(sum->from[input] + at, count, room, dtype);
             const float weight = sum->weights[input];
             if (is_first)
                 FOR_EACH_IN_TILE (count)
@@ -48,6 +69,8 @@ IRIS_FUNCTION void sum_rows(const iris_row_sum *sum, iris_dtype dtype)
         }
         if (is_first)
             __builtin_memset(to, 0, count * bytes_in(dtype));
+        else if (dtype == IRIS_FLOAT16)
+            iris_narrow_fp16(to, totals, count);
         else
             FOR_EACH_IN_TILE (count)
                 store(to, e, totals[e], dtype);
@@ -59,34 +82,46 @@ IRIS_FUNCTION void norm_row(const iris_norm *norm, char *normed, uint64_t start,
     const size_t bytes = norm->hidden * bytes_in(dtype);
     const char *residual = norm->residual, *weight = norm->weight;
     char *summed = norm->summed;
-    _Alignas(64) float squares[TILE] = {0};
+    _Alignas(64) float squares[TILE] = {0}, room[TILE], other_room[TILE];
     for (size_t at = start; at < start + bytes; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, start + bytes, dtype);
-        if (residual)
+        const char *reduced = to_read(normed + at, count, room, dtype);
+        char *to = to_write(summed + at, room, dtype);
+        if (residual) {
+            const char *added = to_read(residual + at, count, other_room, dtype);
             FOR_EACH_IN_TILE (count)
-                store(summed + at, e, load(normed + at, e, dtype) + load(residual + at, e, dtype),
-                      dtype);
-        else
+                store(to, e, load(reduced, e, dtype) + load(added, e, dtype), dtype);
+        } else {
             FOR_EACH_IN_TILE (count)
-                store(summed + at, e, load(normed + at, e, dtype), dtype);
+                store(to, e, load(reduced, e, dtype), dtype);
+        }
+        write_back(summed + at, count, room, dtype);
+        const char *rounded = to_read(summed + at, count, room, dtype);
         FOR_EACH_IN_TILE (count)
-            squares[e] += product(load(summed + at, e, dtype), load(summed + at, e, dtype));
+            squares[e] += product(load(rounded, e, dtype), load(rounded, e, dtype));
     }
     for (size_t half = TILE / 2; half; half /= 2)
         FOR_EACH_IN_TILE (half)
             squares[e] += squares[half + e];
     const float factor = inverse_root_of_mean(squares[0], norm);
-    const size_t hidden = norm->hidden;
-    FOR_EACH_IN_TILE (hidden)
-        store(normed + start, e, load(summed + start, e, dtype) * factor * load(weight, e, dtype),
-              dtype);
+    for (size_t at = 0; at < bytes; at += TILE * bytes_in(dtype)) {
+        const size_t count = in_tile(at, bytes, dtype);
+        const char *from = to_read(summed + start + at, count, room, dtype);
+        const char *scale = to_read(weight + at, count, other_room, dtype);
+        char *to = to_write(normed + start + at, room, dtype);
+        FOR_EACH_IN_TILE (count)
+            store(to, e, load(from, e, dtype) * factor * load(scale, e, dtype), dtype);
+        write_back(normed + start + at, count, room, dtype);
+    }
 }
 
 IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *from,
                             uint32_t groups, iris_dtype dtype)
 {
     for (size_t group = 0; group < groups; group++) {
-        const char *row = from + group * IRIS_GROUP_ELEMENTS * bytes_in(dtype);
+        _Alignas(64) float room[IRIS_GROUP_ELEMENTS];
+        const char *row = to_read(from + group * IRIS_GROUP_ELEMENTS * bytes_in(dtype),
+                                  IRIS_GROUP_ELEMENTS, room, dtype);
         uint32_t largest = LEAST_MAGNITUDE;
         for (size_t e = 0; e < IRIS_GROUP_ELEMENTS; e++)
             largest = larger_magnitude(largest, load(row, e, dtype));

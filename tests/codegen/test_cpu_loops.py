@@ -18,5 +18,4 @@ def test_every_loop_of_a_reduction_is_vectorised():
     names_and_notes = re.split(r"^;; Function (\w+)", report, flags=re.M)[1:]
     notes = dict(zip(names_and_notes[::2], names_and_notes[1::2], strict=True))
     assert {"sum_8_wide", "max_fp32_wide", "narrow_bf16_wide"} <= notes.keys()
-    scalar = {name for name in notes if name.endswith("_wide") and "couldn't vect" in notes[name]}
-    assert scalar == {"widen_fp16_wide", "narrow_fp16_wide"}  # they name their instructions
+    assert not [name for name in notes if name.endswith("_wide") and "couldn't vect" in notes[name]]

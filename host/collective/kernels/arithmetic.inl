@@ -14,8 +14,12 @@
 /* A loop for one CPU thread, whose rounds do not depend on each other. */
 #ifdef __clang__
 #define INDEPENDENTLY _Pragma("clang loop vectorize(assume_safety)")
+#define UNROLL_TILE
 #else
 #define INDEPENDENTLY _Pragma("GCC ivdep")
+/* For loops so short that counting their rounds takes half of their time. Clang sees that itself.
+ */
+#define UNROLL_TILE _Pragma("GCC unroll 4")
 #endif
 #define FOR_EACH_IN_TILE(count) INDEPENDENTLY for (size_t e = 0; e < (count); e++)
 
