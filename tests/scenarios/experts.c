@@ -247,7 +247,7 @@ void tokens_reach_their_experts_and_return(world *w)
     const size_t ranks = (size_t)w->size;
     /* Experts that divide; that do not, in rows of no whole pack; fewer than ranks; a long row. */
     const iris_moe_options shapes[] = {options_of(2 * ranks, 4, 256, 37, IRIS_BFLOAT16),
-                                       options_of(2 * ranks + 1, 3, 21, 5, IRIS_FLOAT16),
+                                       options_of(2 * ranks + 1, 3, 277, 5, IRIS_FLOAT16),
                                        options_of(ranks / 2 + 1, 32, 3, 2, IRIS_FLOAT32),
                                        options_of(ranks, 1, 2690, 3, IRIS_FLOAT32)};
     for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {

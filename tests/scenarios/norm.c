@@ -114,6 +114,7 @@ void a_rows_norm_is_right_and_the_same_in_any_batch(world *w)
         free(expected);
     }
     free(check_batch(&all, &(batch){IRIS_FLOAT32, 8}));
+    free(check_batch(&all, &(batch){IRIS_FLOAT16, 549, 0, 2, IN_HEAP, true}));
     if (own_info(w).gpu < 0) /* in several chunks */
         free(check_batch(&all, &(batch){IRIS_FLOAT32, 1001, 0, 400, OUTSIDE_IN_PLACE, true}));
 }
