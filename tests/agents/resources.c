@@ -34,11 +34,16 @@ static void compare_usage(party *self, void *data)
 {
     const usage *before = data;
     CHECK(holdings_return_to(before->held));
-    const size_t allocated = usage_of(self).allocated;
-    if (allocated > before->allocated + 16 * KIB) {
-        fprintf(stderr, "'%s' went from %zu to %zu bytes\n", self->name, before->allocated,
-                allocated);
-        fail_at(__FILE__, __LINE__, "memory is flat");
+    /* What a peer had on a GPU is released in the background. */
+    const double end = now() + 10;
+    size_t allocated;
+    while ((allocated = usage_of(self).allocated) > before->allocated + 16 * KIB) {
+        if (now() > end) {
+            fprintf(stderr, "'%s' went from %zu to %zu bytes\n", self->name, before->allocated,
+                    allocated);
+            fail_at(__FILE__, __LINE__, "memory is flat");
+        }
+        pause_for(0.001);
     }
 }
 

@@ -70,7 +70,10 @@ def test_a_failed_rank_ends_its_mpi_job(how, last_words):
         pytest.skip("needs mpirun")
     program = [sys.executable, Path(__file__).parent / "failing_rank.py", how]
     options = ["--timeout", "30", "--mca", "odls_base_sigkill_timeout", "0", "-n", "2"]
-    job = subprocess.run([*MPIRUN, *options, *program], capture_output=True, text=True)
+    # Open MPI 4's mpirun can deadlock in its own exit, when the ranks are gone. If they are not,
+    # it reports its time limit first.
+    launcher = ["timeout", "--foreground", "--signal=KILL", "40", *MPIRUN, *options]
+    job = subprocess.run([*launcher, *program], capture_output=True, text=True)
     output = job.stdout + job.stderr
     assert job.returncode and last_words in output and "time limit" not in output, output
 
