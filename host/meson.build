@@ -3,9 +3,8 @@ library_sources += files(
   'registry.c', 'remote.c', 'run.c', 'signal.c', 'status.c', 'stream.c', 'team.c', 'timeline.c',
   'workspace.c',
   'collective/calls.c', 'collective/enqueue.c', 'collective/fp16.c', 'collective/hierarchical_plan.c',
-  'collective/host.c',
-  'collective/operands.c', 'collective/plan.c', 'collective/reduce_alone.c', 'collective/types.c',
-  'collective/uneven.c', 'fused/moe_calls.c', 'fused/moe_object.c', 'fused/rows_alone.c',
+  'collective/host.c', 'collective/operands.c', 'collective/plan.c', 'collective/reduce_alone.c',
+  'collective/types.c', 'collective/uneven.c', 'fused/moe_calls.c', 'fused/moe_object.c', 'fused/rows_alone.c',
   'message/calls.c', 'message/progress.c',
 )
 foreach name : ['collective/kernels/hierarchical', 'collective/kernels/kernels', 'fused/combine',

@@ -80,7 +80,6 @@ iris_status iris_exchange_pieces(iris_context *ctx, const iris_collective *call,
 
 /* types.c */
 iris_status iris_choose_reducer(iris_dtype dtype, iris_op op, int ranks, iris_reducer *out);
-iris_reducer iris_without_division(iris_reducer reducer);
 uint64_t iris_element_bytes(iris_dtype dtype); /* 0 if it is none */
 
 /* Of the fused operations. */

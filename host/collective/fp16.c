@@ -5,9 +5,9 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* Every CPU with AVX2 converts fp16 itself, but compilers do not find those instructions. Both
+/* Every CPU with AVX2 has F16C, but compilers do not vectorise with it. Both functions
  * return how many elements they took. */
-#define BY_THE_CPU(convert) (__builtin_cpu_supports("avx2") ? (convert) : 0)
+#define WITH_F16C(convert) (__builtin_cpu_supports("avx2") ? (convert) : 0)
 
 __attribute__((target("f16c"))) static size_t widen(float *to, const iris_fp16 *from, size_t count)
 {
@@ -28,17 +28,17 @@ __attribute__((target("f16c"))) static size_t narrow(iris_fp16 *to, const float 
     return e;
 }
 #else
-#define BY_THE_CPU(convert) 0
+#define WITH_F16C(convert) 0
 #endif
 
 void iris_widen_fp16(float *to, const void *from, size_t count)
 {
-    for (size_t e = BY_THE_CPU(widen(to, from, count)); e < count; e++)
+    for (size_t e = WITH_F16C(widen(to, from, count)); e < count; e++)
         to[e] = iris_fp16_to_float(((const iris_fp16 *)from)[e]);
 }
 
 void iris_narrow_fp16(void *to, const float *from, size_t count)
 {
-    for (size_t e = BY_THE_CPU(narrow(to, from, count)); e < count; e++)
+    for (size_t e = WITH_F16C(narrow(to, from, count)); e < count; e++)
         ((iris_fp16 *)to)[e] = iris_float_to_fp16(from[e]);
 }

@@ -1,6 +1,5 @@
 /* The reductions for one CPU thread. They take two operands at a time, in plain loops over a tile
- * that stays in the first-level cache. Compilers vectorise those, and give up on anything richer.
- */
+ * that stays in the first-level cache. Compilers vectorise those, and nothing richer. */
 #include "host/collective/fp16.h"
 #include "host/collective/kernels/arithmetic.inl"
 
@@ -90,33 +89,33 @@ typedef struct method {
     const narrow_type *type;    /* or NULL */
 } method;
 
-static method method_for(int code)
+static method method_for(iris_reducer reducer)
 {
     const int is_wide = IRIS_HAS_WIDE_() != 0, ops = iris_reducer_sum_e5m2 - iris_reducer_sum_e4m3;
     const narrow_type *type = NULL;
-    if (code >= iris_reducer_sum_e4m3) {
-        type = &narrow_types[(code - iris_reducer_sum_e4m3) / ops][is_wide];
-        code = iris_reducer_sum_fp32 + (code - iris_reducer_sum_e4m3) % ops;
+    const int narrow = reducer.code - iris_reducer_sum_e4m3;
+    if (narrow >= 0) {
+        type = &narrow_types[narrow / ops][is_wide];
+        reducer.code = (uint16_t)(iris_reducer_sum_fp32 + narrow % ops);
     }
-    const int partial = code == iris_reducer_average_fp32   ? iris_reducer_sum_fp32
-                        : code == iris_reducer_average_fp64 ? iris_reducer_sum_fp64
-                                                            : code;
-    return (method){combiners[partial][is_wide], combiners[code][is_wide], type};
+    return (method){combiners[iris_without_division(reducer).code][is_wide],
+                    combiners[reducer.code][is_wide], type};
 }
 
-IRIS_FUNCTION const void *operand(const method *how, const char *input, size_t count, float *room)
+IRIS_FUNCTION const void *operand(const method *how, const char *input, size_t count,
+                                  float *scratch)
 {
     if (!how->type)
         return input;
-    how->type->widen(room, input, count);
-    return room;
+    how->type->widen(scratch, input, count);
+    return scratch;
 }
 
 /* At most a tile, unless two inputs need no conversion. */
 IRIS_FUNCTION void reduce_part(const iris_reduction *work, const method *how, size_t at,
                                size_t bytes, void *out, void *also)
 {
-    _Alignas(64) float totals[TILE_BYTES], next[TILE_BYTES];
+    _Alignas(64) float totals[TILE_BYTES], next[TILE_BYTES]; /* a tile of FP8, widened */
     const size_t count = how->type ? bytes / work->reducer.element_bytes : 0;
     const size_t widened = how->type ? count * sizeof(float) : bytes;
     const int divisor = (int)work->reducer.divisor, last = work->inputs - 1;
@@ -144,7 +143,7 @@ IRIS_FUNCTION void stream_tile(char *to, const char *tile)
 
 void iris_reduce_alone(const iris_reduction *work)
 {
-    const method how = method_for(work->reducer.code);
+    const method how = method_for(work->reducer);
     const int in_one_pass =
         work->inputs == 2 && work->outputs <= 2 && !work->streaming && !how.type;
     const size_t step = in_one_pass ? work->bytes : TILE_BYTES;

@@ -85,13 +85,6 @@ iris_status iris_check_row_type(iris_dtype dtype)
                      iris_element_bytes(dtype) ? types[1 + dtype - IRIS_INT32] : "no iris_dtype");
 }
 
-iris_reducer iris_without_division(iris_reducer reducer)
-{
-    if (reducer.divisor && reducer.code < iris_reducer_average_signed)
-        reducer.code -= IRIS_AVG - IRIS_SUM;
-    return reducer;
-}
-
 /* Each thread has its own, since several may send at once. */
 static _Thread_local struct {
     uint64_t context; /* its serial number */

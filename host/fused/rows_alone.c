@@ -7,24 +7,24 @@
 
 #define TILE 256
 
-/* The loops see a tile of fp16 as floats, in a `room` of their own. */
-IRIS_FUNCTION const char *to_read(const char *tile, size_t count, float *room, iris_dtype dtype)
+/* The loops see a tile of fp16 as floats, in a scratch buffer. */
+IRIS_FUNCTION const char *to_read(const char *tile, size_t count, float *scratch, iris_dtype dtype)
 {
     if (dtype != IRIS_FLOAT16)
         return tile;
-    iris_widen_fp16(room, tile, count);
-    return (const char *)room;
+    iris_widen_fp16(scratch, tile, count);
+    return (const char *)scratch;
 }
 
-IRIS_FUNCTION char *to_write(char *tile, float *room, iris_dtype dtype)
+IRIS_FUNCTION char *to_write(char *tile, float *scratch, iris_dtype dtype)
 {
-    return dtype == IRIS_FLOAT16 ? (char *)room : tile;
+    return dtype == IRIS_FLOAT16 ? (char *)scratch : tile;
 }
 
-IRIS_FUNCTION void write_back(char *tile, size_t count, const float *room, iris_dtype dtype)
+IRIS_FUNCTION void write_back(char *tile, size_t count, const float *scratch, iris_dtype dtype)
 {
     if (dtype == IRIS_FLOAT16)
-        iris_narrow_fp16(tile, room, count);
+        iris_narrow_fp16(tile, scratch, count);
 }
 
 IRIS_FUNCTION float load(const char *tile, size_t e, iris_dtype dtype)
@@ -51,13 +51,13 @@ IRIS_FUNCTION void sum_rows(const iris_row_sum *sum, iris_dtype dtype)
 {
     for (size_t at = sum->begin; at < sum->end; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, sum->end, dtype);
-        _Alignas(64) float totals[TILE], room[TILE];
+        _Alignas(64) float totals[TILE], scratch[TILE];
         char *to = sum->to + at;
         bool is_first = true;
         for (uint32_t input = 0; input < sum->inputs; input++) {
             if (!sum->from[input])
                 continue;
-            const char *row = to_read(sum->from[input] + at, count, room, dtype);
+            const char *row = to_read(sum->from[input] + at, count, scratch, dtype);
             const float weight = sum->weights[input];
             if (is_first)
                 FOR_EACH_IN_TILE (count)
@@ -82,21 +82,21 @@ IRIS_FUNCTION void norm_row(const iris_norm *norm, char *normed, uint64_t start,
     const size_t bytes = norm->hidden * bytes_in(dtype);
     const char *residual = norm->residual, *weight = norm->weight;
     char *summed = norm->summed;
-    _Alignas(64) float squares[TILE] = {0}, room[TILE], other_room[TILE];
+    _Alignas(64) float squares[TILE] = {0}, scratch[TILE], second_scratch[TILE];
     for (size_t at = start; at < start + bytes; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, start + bytes, dtype);
-        const char *reduced = to_read(normed + at, count, room, dtype);
-        char *to = to_write(summed + at, room, dtype);
+        const char *reduced = to_read(normed + at, count, scratch, dtype);
+        char *to = to_write(summed + at, scratch, dtype);
         if (residual) {
-            const char *added = to_read(residual + at, count, other_room, dtype);
+            const char *added = to_read(residual + at, count, second_scratch, dtype);
             FOR_EACH_IN_TILE (count)
                 store(to, e, load(reduced, e, dtype) + load(added, e, dtype), dtype);
         } else {
             FOR_EACH_IN_TILE (count)
                 store(to, e, load(reduced, e, dtype), dtype);
         }
-        write_back(summed + at, count, room, dtype);
-        const char *rounded = to_read(summed + at, count, room, dtype);
+        write_back(summed + at, count, scratch, dtype);
+        const char *rounded = to_read(summed + at, count, scratch, dtype);
         FOR_EACH_IN_TILE (count)
             squares[e] += product(load(rounded, e, dtype), load(rounded, e, dtype));
     }
@@ -106,12 +106,12 @@ IRIS_FUNCTION void norm_row(const iris_norm *norm, char *normed, uint64_t start,
     const float factor = inverse_root_of_mean(squares[0], norm);
     for (size_t at = 0; at < bytes; at += TILE * bytes_in(dtype)) {
         const size_t count = in_tile(at, bytes, dtype);
-        const char *from = to_read(summed + start + at, count, room, dtype);
-        const char *scale = to_read(weight + at, count, other_room, dtype);
-        char *to = to_write(normed + start + at, room, dtype);
+        const char *from = to_read(summed + start + at, count, scratch, dtype);
+        const char *scale = to_read(weight + at, count, second_scratch, dtype);
+        char *to = to_write(normed + start + at, scratch, dtype);
         FOR_EACH_IN_TILE (count)
             store(to, e, load(from, e, dtype) * factor * load(scale, e, dtype), dtype);
-        write_back(normed + start + at, count, room, dtype);
+        write_back(normed + start + at, count, scratch, dtype);
     }
 }
 
@@ -119,9 +119,9 @@ IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *f
                             uint32_t groups, iris_dtype dtype)
 {
     for (size_t group = 0; group < groups; group++) {
-        _Alignas(64) float room[IRIS_GROUP_ELEMENTS];
+        _Alignas(64) float scratch[IRIS_GROUP_ELEMENTS];
         const char *row = to_read(from + group * IRIS_GROUP_ELEMENTS * bytes_in(dtype),
-                                  IRIS_GROUP_ELEMENTS, room, dtype);
+                                  IRIS_GROUP_ELEMENTS, scratch, dtype);
         uint32_t largest = LEAST_MAGNITUDE;
         for (size_t e = 0; e < IRIS_GROUP_ELEMENTS; e++)
             largest = larger_magnitude(largest, load(row, e, dtype));
@@ -146,7 +146,8 @@ IRIS_FUNCTION void quantize(iris_e4m3 *restrict to, float *scales, const char *f
         call;                                                        \
     }
 
-/* Defines `name`, which takes the widest build that the CPU has. All give the same bits. */
+/* Defines `name`, which takes the widest build that the CPU has. All give the same bits, but for
+ * the payload of a NaN. */
 #define DEFINE_ALL(name, parameters, arguments, call)                                              \
     DEFINE_BUILD(WIDEST, name##_widest, parameters, call)                                          \
     DEFINE_BUILD(IRIS_WIDE_, name##_wide, parameters, call)                                        \

@@ -49,7 +49,8 @@ Test(reduce, random_bits_give_what_the_table_defines)
     for (size_t code = 0; code < sizeof reducers / sizeof *reducers; code++)
         for (int count = 1; count <= MOST_INPUTS; count++) {
             const size_t element_bytes = reducers[code].reduce(count);
-            const iris_reducer reducer = {(uint16_t)code, (uint16_t)element_bytes, (uint32_t)count};
+            const uint32_t divisor = strstr(reducers[code].name, "average") ? (uint32_t)count : 0;
+            const iris_reducer reducer = {(uint16_t)code, (uint16_t)element_bytes, divisor};
             for (int way = 0; way < 6; way++) {
                 const iris_reduction work = {from, to, count, 1 + way % 3, BYTES, reducer, way / 3};
                 memset(outputs, 0x55, sizeof outputs);

@@ -17,8 +17,7 @@
 #define UNROLL_TILE
 #else
 #define INDEPENDENTLY _Pragma("GCC ivdep")
-/* For loops so short that counting their rounds takes half of their time. Clang sees that itself.
- */
+/* For loops so short that the counting takes half of their time. Clang unrolls them unasked. */
 #define UNROLL_TILE _Pragma("GCC unroll 4")
 #endif
 #define FOR_EACH_IN_TILE(count) INDEPENDENTLY for (size_t e = 0; e < (count); e++)

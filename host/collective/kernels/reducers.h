@@ -66,6 +66,16 @@ typedef struct iris_reduction {
 } iris_reduction;
 
 #ifndef __cplusplus
+/* The sum for an average of floats, which must divide only once. Any other stays as it is. */
+static inline iris_reducer iris_without_division(iris_reducer reducer)
+{
+    if (reducer.divisor && reducer.code < iris_reducer_average_signed) {
+        reducer.code -= iris_reducer_average_fp32 - iris_reducer_sum_fp32;
+        reducer.divisor = 0;
+    }
+    return reducer;
+}
+
 /* By one CPU thread. It takes every reducer but the last two. */
 void iris_reduce_alone(const iris_reduction *work);
 #endif
