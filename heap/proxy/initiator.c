@@ -361,9 +361,11 @@ static iris_status issue(iris_proxy *proxy, uint64_t ticket, const pass *earlier
     if (!operation->signal_to_issue || kind & IRIS_WORK_PAIRWISE_)
         return issue_puts(proxy, operation, true);
     const iris_tree *tree = proxy->trees[operation->team];
-    if (!tree || tree->failure.status != IRIS_OK || ticket < tree->doubtful)
+    const bool is_held_back = !tree || tree->failure.status != IRIS_OK || ticket < tree->doubtful;
+    /* The data still goes, since a peer that counts takes a later signal for this one. */
+    if (is_held_back && !(tree && operation->data_to_issue))
         return iris_fail(IRIS_ERR_PEER, "an earlier transfer had failed, so no signal was sent");
-    const bool may_signal = may_follow(&earlier->data, operation->conn);
+    const bool may_signal = !is_held_back && may_follow(&earlier->data, operation->conn);
     if (!may_signal)
         ask_for_acks(proxy, ticket, true);
     return issue_puts(proxy, operation, may_signal);

@@ -59,6 +59,13 @@ IRIS_KERNEL(put_and_get_deferred, remote_args, args)
     }
 }
 
+IRIS_KERNEL(fail_then_put_with_signal, remote_args, args)
+{
+    iris_put(args->dev, args->to + args->value, args->from, args->bytes, args->peer, IRIS_BLOCK);
+    iris_put_signal(args->dev, args->to, args->from, args->bytes, args->signal, 1, IRIS_SIGNAL_ADD,
+                    args->witness, IRIS_BLOCK);
+}
+
 IRIS_KERNEL(put_with_signal, remote_args, args)
 {
     iris_put_signal(args->dev, args->to, args->from, args->bytes, args->signal, args->value,
@@ -300,6 +307,30 @@ void a_put_outside_the_heap_fails_and_holds_back_its_signal(world *w)
     }
     OK(iris_barrier(w->ctx));
     CHECK(word_at(w, args.signal, w->next) == 0);
+}
+
+/* Signals that count are alike, so the receiver takes a later one for that which was held back. */
+void the_data_of_a_held_back_signal_precedes_later_signals(world *w)
+{
+    remote_args args = new_args(w, &fail_then_put_with_signal, MIB);
+    args.value = HEAP_BYTES;
+    args.peer = 1;
+    args.witness = 2;
+    for (int round = 0; round < 2; round++) {
+        args.bytes = round ? MIB : 100;
+        if (w->rank == 0) {
+            write_data(w, args.from, args.bytes, 0, round);
+            FAILS(iris_launch(w->ctx, &fail_then_put_with_signal, GRID(1, 1), &args, sizeof args,
+                              NULL),
+                  IRIS_ERR_ARGUMENT, "to rank 1 failed");
+            OK(iris_write_signal(w->ctx, NULL, NULL, 0, args.signal, 1, IRIS_SIGNAL_ADD, 2, NULL));
+        } else if (w->rank == 2) {
+            OK(iris_wait_signal(w->ctx, args.signal, IRIS_CMP_GT, (uint64_t)round, NULL));
+            CHECK(holds_data(w, args.to, args.bytes, 0, round));
+        }
+        OK(iris_barrier(w->ctx));
+    }
+    CHECK(word_at(w, args.signal, 2) == 2);
 }
 
 /* The first gets leave their bytes in every slot of the queue. */
